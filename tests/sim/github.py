@@ -1,0 +1,78 @@
+"""GitHub's runner and its jobs, as they look in the process table."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+
+from .process import Process
+
+TICK = 0.011  # start times in /proc count hundredths of a second
+
+
+class Runner:
+    """Idle at first. It is a service unless `parent`, such as a login or a container's init, starts it."""
+
+    def __init__(self, node, name: str, uid: int, parent: Process | None, env) -> None:
+        self.node, self.name, self.folder = node, name, f"/home/ci/{name}"
+        self.work = f"{self.folder}/_work"
+        self.cgroup = None if parent else f"system.slice/actions.runner.octo.{name}.service"
+        self.uid = parent.uid if parent else uid
+        for folder in ("_temp", "_tool"):
+            node.files.folder(f"{self.work}/{folder}", owner=self.uid)
+        settings = {"agentId": next(node.numbers), "agentName": name, "gitHubUrl": "https://github.com/octo"}
+        node.files.write(f"{self.folder}/.runner", json.dumps({**settings, "workFolder": "_work"}).encode("utf-8-sig"))
+        self.script = (parent or node.init).start(
+            f"/bin/bash {self.folder}/{'run.sh' if parent else 'runsvc.sh'}",
+            uid=self.uid,
+            cwd=self.folder,
+            cgroup=self.cgroup,
+            session=not parent,
+            env={"HOME": "/home/ci", **(env or {})},
+        )
+        self.listener = self.script.start(f"{self.folder}/bin/Runner.Listener run")
+
+    def job(self, *, repository: str = "octo/trainer", run_id: int | None = None, env=None) -> Process:
+        """A running job's Worker. Its children get the job's variables, which it lacks itself. `exit` ends the job."""
+        project = repository.split("/")[1]
+        workspace = f"{self.work}/{project}/{project}"
+        self.node.files.folder(workspace, owner=self.uid)
+        time.sleep(TICK)
+        worker = self.listener.start(f"{self.folder}/bin/Runner.Worker spawnclient 105 108")
+        worker.children_cwd = workspace
+        worker.env.update(
+            CI="true",
+            GITHUB_ACTIONS="true",
+            GITHUB_JOB="test",
+            GITHUB_REPOSITORY=repository,
+            GITHUB_RUN_ATTEMPT="1",
+            GITHUB_RUN_ID=str(run_id or 7_700_000 + next(self.node.numbers)),
+            GITHUB_SERVER_URL="https://github.com",
+            GITHUB_WORKFLOW="GPU tests",
+            GITHUB_WORKSPACE=workspace,
+            RUNNER_NAME=self.name,
+            RUNNER_TEMP=f"{self.work}/_temp",
+            RUNNER_TOOL_CACHE=f"{self.work}/_tool",
+            RUNNER_TRACKING_ID=f"github_{uuid.uuid4()}",
+            RUNNER_WORKSPACE=f"{self.work}/{project}",
+        )
+        worker.env.update(env or {})
+        return worker
+
+    def leftover(self, gpu, mib: int = 30_000, command: str = "python3 train.py", **how) -> Process:
+        """Run a job that ends and leaves one process on `gpu`. `how` is as for `Process.use`."""
+        job = self.job()
+        process = job.start(command).use(gpu, mib, **how)
+        job.exit()
+        return process
+
+    def container_step(self, job: Process, **how) -> Process:
+        """The shell of a step in a new job container. It has the job's variables, but no tracking id."""
+        container = self.node.container("tail -f /dev/null", mounts={"/__w": self.work}, **how)
+        env = {name: value.replace(self.work, "/__w") for name, value in job.env.items()}
+        return container.enter("sh -e", env={**env, "RUNNER_TRACKING_ID": None}, cwd=env["GITHUB_WORKSPACE"])
+
+    def stop(self) -> None:
+        self.listener.exit()
+        self.script.exit()
