@@ -1,0 +1,142 @@
+name: GPU hygiene
+description: Ends what earlier jobs left on the GPUs, then passes a clean runner or fails with the cause and the remedy.
+author: the gpu-hygiene authors
+branding:
+  icon: cpu
+  color: green
+
+inputs:
+  command:
+    description: >-
+      `run` cleans, then gates. `clean` only cleans, `preflight` only gates, and `status` only looks.
+    default: run
+  python:
+    description: >-
+      Python 3.9 or newer, as a path or a name on PATH. By default, python3 in /usr/local/bin or /usr/bin.
+
+  # The options have no `default:`, since it would mask a GPU_HYGIENE_<NAME> variable set by the job or the runner.
+  scope:
+    description: >-
+      What may be ended. `stale` (the default): what finished CI jobs left. `all`: also people's and services' processes.
+  protect:
+    description: >-
+      Never end a process whose command line matches, nor its descendants. One regular expression a line.
+  leftover:
+    description: >-
+      Also judge matching processes that hold no GPU. One regular expression a line. Default `raylet|vllm`.
+  after-job:
+    description: >-
+      `true` when this job's work is over: its own processes are then leftovers, reported as its leaks.
+  dry-run:
+    description: >-
+      `true` to say what would be ended, and end nothing.
+  term-grace:
+    description: >-
+      Seconds, at most, to wait after SIGTERM. Default 3.
+  kill-wait:
+    description: >-
+      Seconds, at most, to wait after SIGKILL. Default 5.
+  release-timeout:
+    description: >-
+      Seconds, at most, for GPU memory to come back. Default 120.
+  wait-busy:
+    description: >-
+      Seconds, at most, for a spared process to free a GPU. Default 0.
+  driver-timeout:
+    description: >-
+      Seconds, at most, for the driver to answer. Default 90.
+  max-used-mib:
+    description: >-
+      Memory that others may hold on a fit GPU, in MiB. Default 500.
+  max-used-percent:
+    description: >-
+      Memory that others may hold on a fit GPU, as a percentage of its total.
+  min-gpus:
+    description: >-
+      Pass when this many GPUs are fit, and limit later steps to the fit ones. By default all must be fit.
+  if-no-gpu:
+    description: >-
+      On a machine with no GPU hardware, `fail` (the default) or `skip`. A dead driver fails either way.
+  warn-only:
+    description: >-
+      `true` to report, but never fail the step for an unfit runner.
+  devices:
+    description: >-
+      The GPUs to look after, as indices, UUIDs or renderD names. By default, those visible to the job.
+  exclude:
+    description: >-
+      GPUs to leave alone, written as for `devices`.
+  junit:
+    description: >-
+      Where to write the JUnit report. By default, a new file in the runner's temp folder.
+  json:
+    description: >-
+      Where to write the JSON report. By default, a new file in the runner's temp folder.
+  full-details:
+    description: >-
+      `true` to show whole command lines and other repositories' names. Known secret shapes stay masked.
+
+outputs:
+  status:
+    description: >-
+      `clean`, `cleaned`, `degraded` or `failed`.
+    value: ${{ steps.hygiene.outputs.status }}
+  reason:
+    description: >-
+      Why a GPU is not fit: `busy`, `stranded`, `driver`, `hardware`, or empty.
+    value: ${{ steps.hygiene.outputs.reason }}
+  clean-gpus:
+    description: >-
+      The indices of the fit GPUs, such as `0,1,3`.
+    value: ${{ steps.hygiene.outputs.clean-gpus }}
+  visible-devices:
+    description: >-
+      The fit GPUs as a device mask, with UUIDs on NVIDIA.
+    value: ${{ steps.hygiene.outputs.visible-devices }}
+  killed:
+    description: >-
+      How many processes were ended.
+    value: ${{ steps.hygiene.outputs.killed }}
+  freed-mib:
+    description: >-
+      How much GPU memory came back, in MiB.
+    value: ${{ steps.hygiene.outputs.freed-mib }}
+  junit-path:
+    description: >-
+      The path of the JUnit report.
+    value: ${{ steps.hygiene.outputs.junit-path }}
+  json-path:
+    description: >-
+      The path of the JSON report.
+    value: ${{ steps.hygiene.outputs.json-path }}
+
+runs:
+  using: composite
+  steps:
+    - id: hygiene
+      shell: sh
+      # Sourced, so that its `exec` replaces the one process that the runner signals on cancellation.
+      run: . "$GITHUB_ACTION_PATH/action/start.sh"
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_SCOPE: ${{ inputs.scope }}
+        INPUT_PROTECT: ${{ inputs.protect }}
+        INPUT_LEFTOVER: ${{ inputs.leftover }}
+        INPUT_AFTER_JOB: ${{ inputs.after-job }}
+        INPUT_DRY_RUN: ${{ inputs.dry-run }}
+        INPUT_TERM_GRACE: ${{ inputs.term-grace }}
+        INPUT_KILL_WAIT: ${{ inputs.kill-wait }}
+        INPUT_RELEASE_TIMEOUT: ${{ inputs.release-timeout }}
+        INPUT_WAIT_BUSY: ${{ inputs.wait-busy }}
+        INPUT_DRIVER_TIMEOUT: ${{ inputs.driver-timeout }}
+        INPUT_MAX_USED_MIB: ${{ inputs.max-used-mib }}
+        INPUT_MAX_USED_PERCENT: ${{ inputs.max-used-percent }}
+        INPUT_MIN_GPUS: ${{ inputs.min-gpus }}
+        INPUT_IF_NO_GPU: ${{ inputs.if-no-gpu }}
+        INPUT_WARN_ONLY: ${{ inputs.warn-only }}
+        INPUT_DEVICES: ${{ inputs.devices }}
+        INPUT_EXCLUDE: ${{ inputs.exclude }}
+        INPUT_JUNIT: ${{ inputs.junit }}
+        INPUT_JSON: ${{ inputs.json }}
+        INPUT_FULL_DETAILS: ${{ inputs.full-details }}

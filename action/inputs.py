@@ -1,0 +1,21 @@
+"""Turns the action's inputs into the variables that the tool reads its options from."""
+
+import os
+from collections.abc import MutableMapping
+
+_NOT_OPTIONS = ("COMMAND", "PYTHON")
+_REPORT_SUFFIXES = {"GPU_HYGIENE_JUNIT": "xml", "GPU_HYGIENE_JSON": "json"}
+
+
+def export_options(environ: MutableMapping[str, str], command: str) -> None:
+    """An empty input leaves in force whatever the job or the runner set."""
+    for variable in [name for name in environ if name.startswith("INPUT_")]:
+        name, value = variable.removeprefix("INPUT_"), environ.pop(variable)
+        if value.strip() and name not in _NOT_OPTIONS:
+            environ[f"GPU_HYGIENE_{name}"] = value
+
+    # Random, since a job may use the action more than once.
+    stem = os.path.join(environ["RUNNER_TEMP"], f"gpu-hygiene-{command}-{os.urandom(4).hex()}")
+    for variable, suffix in _REPORT_SUFFIXES.items():
+        if not environ.get(variable, "").strip():
+            environ[variable] = f"{stem}.{suffix}"

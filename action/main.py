@@ -1,0 +1,56 @@
+"""Runs the tool in this process: `main.py COMMAND LEVEL`, where LEVEL is what a failure to start counts as.
+
+Python 3.6 must be able to parse this file, to say that it is too old.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+
+ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+OLDEST_PYTHON = (3, 9)
+
+
+def give_up(level: str, message: str) -> int:
+    """Reports a failure to start, and returns the step's exit status."""
+    one_line = message.encode("unicode_escape").decode().replace("%", "%25")
+    print(f"::{level} title=gpu-hygiene could not start::{one_line}")
+    with contextlib.suppress(KeyError, OSError), open(os.environ["GITHUB_OUTPUT"], "a") as outputs:
+        outputs.write("status=failed\n")
+    return 1 if level == "error" else 0
+
+
+def main(command: str, level: str) -> int:
+    if sys.version_info < OLDEST_PYTHON:
+        return give_up(
+            level,
+            f"{sys.executable} is Python {sys.version.split()[0]}. "
+            'Set the input "python" to the path of Python 3.9 or newer.',
+        )
+
+    sys.path.append(ROOT)
+    from action import StartupError, inputs, layout
+
+    inputs.export_options(os.environ, command)
+    # As an exception, cancellation also ends pip and removes what it wrote.
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        folders = [layout.tool(ROOT), layout.dependencies(ROOT)]
+    except StartupError as error:
+        return give_up(level, str(error))
+    except KeyboardInterrupt:
+        return 130
+    signal.signal(signal.SIGTERM, on_sigterm)
+
+    sys.path[-1:] = folders
+    sys.dont_write_bytecode = ROOT in folders or layout.bundle(ROOT) in folders
+    sys.argv = ["gpu-hygiene", command]
+    from ci_gpu import cli
+
+    cli.main()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
