@@ -46,9 +46,13 @@ def main(command: str, level: str) -> int:
     sys.path[-1:] = folders
     sys.dont_write_bytecode = ROOT in folders or layout.bundle(ROOT) in folders
     sys.argv = ["gpu-hygiene", command]
-    from ci_gpu import cli
+    try:
+        from ci_gpu import cli
 
-    cli.main()
+        cli.main()
+    except ImportError as error:
+        remedy = 'Check that the tool cache is not mounted noexec, or set the input "python" to another CPython.'
+        return give_up(level, f"{sys.executable} cannot load a module: {error}. {remedy}")
     return 0
 
 

@@ -41,6 +41,11 @@ def test_an_old_python_is_named(runner, tmp_path):
     assert 'Set the input "python"' in only_message(runner.run({"python": old}))
 
 
+def test_a_module_that_does_not_load_leaves_clean_best_effort(runner):
+    (runner.action / "ci_gpu/cli.py").write_text("def main(): import absent")
+    assert "No module named 'absent'" in only_message(runner.run({"command": "clean"}), "warning")
+
+
 def test_a_tampered_wheel_is_refused(runner, tmp_path, wheels):
     mirror = shutil.copytree(wheels, tmp_path / "mirror")
     with open(next(mirror.glob("click-*")), "ab") as wheel:
