@@ -1,0 +1,3 @@
+from ci_gpu.cli import main
+
+main()

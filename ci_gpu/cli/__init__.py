@@ -1,0 +1,63 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from ci_gpu import __version__, cancelling, commands
+from ci_gpu.cli import options
+from ci_gpu.errors import UsageError
+from ci_gpu.report import console, redact
+from ci_gpu.report.text import sanitise
+from ci_gpu.settings import Settings
+
+WRONG_USAGE = 2
+VARIABLES = "Each option is also a variable: --term-grace is GPU_HYGIENE_TERM_GRACE."
+CHECKS = {
+    "run": "End leftovers, wait for their memory, and gate. Exits 1 if the GPUs are not fit.",
+    "status": "Show the GPUs and who holds them. Changes nothing.",
+    "clean": "End leftovers and wait for their memory. Best effort: exits 0.",
+    "preflight": "Gate only. Changes nothing and waits for nothing. Exits 1 if the GPUs are not fit.",
+}
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="gpu-hygiene %(version)s")
+def cli() -> None:
+    """Start every CI job on clean, healthy GPUs."""
+
+
+def _check(**values: Any) -> int:
+    return commands.check(str(click.get_current_context().command.name), options.load(Settings, values), os.environ)
+
+
+for _name, _help in CHECKS.items():
+    cli.add_command(
+        click.Command(_name, callback=_check, params=options.parameters(Settings), help=_help, epilog=VARIABLES)
+    )
+
+
+@cli.command()
+def demo() -> int:
+    """Run the pipeline on a simulated node. Needs no GPU, and can reach only its own children."""
+    from ci_gpu.demo import show
+
+    return show()
+
+
+def main() -> NoReturn:
+    try:
+        status = cli.main(sys.argv[1:] or ["--help"], "gpu-hygiene", standalone_mode=False)
+    except (UsageError, click.ClickException) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message)}"), "For help, add --help."])
+        status = WRONG_USAGE
+    except (click.Abort, KeyboardInterrupt):
+        status = cancelling.EXIT_STATUS
+    console.emit(sys.stdout, [])
+    # Not sys.exit: tearing the interpreter down takes a tenth of a clean run.
+    os._exit(status)

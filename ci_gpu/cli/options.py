@@ -1,0 +1,32 @@
+"""Makes click options from the declared ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from ci_gpu import settings
+
+S = TypeVar("S")
+
+
+def parameters(kind: object) -> list[click.Parameter]:
+    """Values stay text here: `settings.load` parses them just as it does the variables."""
+    made: list[click.Parameter] = []
+    for each in settings.options_of(kind):
+        default = "\n".join(each.default) if isinstance(each.default, tuple) else each.default
+        text = each.help + (f"  [default: {default}]" if each.metavar and default not in (None, "") else "")
+        made.append(
+            click.Option(
+                [each.switch], is_flag=not each.metavar, multiple=each.repeatable, metavar=each.metavar, help=text
+            )
+        )
+    return made
+
+
+def load(kind: Callable[..., S], values: Mapping[str, Any]) -> S:
+    given = {name: "\n".join(value) if isinstance(value, tuple) else str(value or "") for name, value in values.items()}
+    return settings.load(kind, given, os.environ)

@@ -1,0 +1,125 @@
+"""A node whose process table holds only our children, so that the pipeline can reach nothing else.
+
+Whether each lives, and what it does with a signal, is real. Its name, family and GPU are its part in the play.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ci_gpu.ci import LISTENER, WORKER
+from ci_gpu.host import proc
+from ci_gpu.host.scan import now
+from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Process, Registration, Sight
+from ci_gpu.stages.node import Waiting
+from ci_gpu.table import Table
+
+RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
+# It exits when our end of its stdin closes, so none outlives the demo.
+ACTOR = """
+import os, signal, sys, time
+def save(*_):
+    time.sleep(0.5)
+    os._exit(0)
+signal.signal(signal.SIGTERM, {"exit": signal.SIG_DFL, "ignore": signal.SIG_IGN, "save": save}[sys.argv[1]])
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+class Part(NamedTuple):
+    command: str
+    parent: int | None = None  # its place in the cast
+    runner: str = ""
+    run: int = 0
+    gpu: int | None = None
+    mib: int = 0
+    on_term: str = "exit"
+
+
+CAST = (  # in the order in which they start
+    Part(f"{LISTENER} run", runner="gpu-1"),
+    Part(f"{LISTENER} run", runner="gpu-2"),
+    Part("torchrun --nproc-per-node 1 train.py", None, "gpu-1", 7001234),
+    Part("python3 train.py --hf-token hf_keptOutOfEveryReport", 2, "gpu-1", 7001234, 0, 40038, "save"),
+    Part("VLLM::EngineCore", None, "gpu-1", 0, 1, 72704, "ignore"),
+    Part(f"{WORKER} spawnclient", 1, "gpu-2"),
+    Part("python3 -m pytest tests/gpu", 5, "gpu-2", 7001290, 3, 412),
+    Part(f"{WORKER} spawnclient", 0, "gpu-1"),
+)
+US = Part("gpu-hygiene run", 7, "gpu-1", 7001301)
+
+
+class DemoNode:
+    def __init__(self) -> None:
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._died: dict[int, float] = {}
+        for part in CAST:
+            command = [sys.executable, "-ISc", ACTOR, part.on_term]
+            child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+            self._children.append(child)
+            assert child.stdout
+            child.stdout.readline()
+            time.sleep(0.02)  # start times are counted in hundredths of a second
+
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+        alive = [(part, child.pid) for part, child in zip(CAST, self._children) if child.poll() is None]
+        processes = [each for part, pid in (*alive, (US, os.getpid())) if (each := self._dress(part, pid))]
+        gpus = tuple(self._gpu(number) for number in range(4))
+        return Inventory(gpus), Table(processes, os.getpid(), now(), Sight())
+
+    def running(self) -> list[str]:
+        found = [part for part, child in zip(CAST, self._children) if child.poll() is None]
+        return [f"{part.command} (run {part.run})" for part in found if part.run or part.gpu is not None]
+
+    def close(self) -> None:
+        for child in self._children:
+            child.communicate()
+
+    def _dress(self, part: Part, pid: int) -> Process | None:
+        if not (real := proc.basics(pid)):
+            return None
+        words, root = part.command.split(), f"/home/ci/{part.runner}"
+        files = frozenset(() if part.gpu is None else (UVM_FILE, f"/dev/nvidia{part.gpu}"))
+        variables = {
+            "RUNNER_TRACKING_ID": f"github_{part.run:08}-0000-0000-0000-000000000000",
+            "RUNNER_NAME": part.runner,
+            "GITHUB_SERVER_URL": "https://github.com",
+            "GITHUB_REPOSITORY": "acme/models",
+            "GITHUB_RUN_ID": str(part.run),
+        }
+        return real._replace(
+            started=now() if part is US else real.started,
+            ppid=1 if part.parent is None else self._children[part.parent].pid,
+            name=words[0],
+            argv=tuple(words),
+            devices=files,
+            mapped=files,
+            user="ci",
+            cgroup=f"/system.slice/actions.runner.acme.{part.runner}.service",
+            env=variables if part.run else {},
+            registration=Registration(root, part.runner, (f"{root}/_work",)),
+        )
+
+    def _gpu(self, number: int) -> Gpu:
+        accounts, used = [], MIB
+        for part, child in zip(CAST, self._children):
+            if part.gpu != number:
+                continue
+            if child.poll() is None:
+                accounts.append(Account(child.pid, part.mib * MIB))
+            elif time.monotonic() > self._died.setdefault(child.pid, time.monotonic()) + RELEASE_LAG:
+                continue
+            used += part.mib * MIB
+        return Gpu(
+            *(NVIDIA, number, f"0000:{0x18 + 0x10 * number:02x}:00.0", "Simulated 80GB", f"GPU-de{number:06}"),
+            *(f"/dev/nvidia{number}", "simulated"),
+            total=81920 * MIB,
+            used=used,
+            accounts=tuple(accounts),
+        )

@@ -1,0 +1,2 @@
+class UsageError(Exception):
+    """The request makes no sense. Raised before anything is touched."""

@@ -1,0 +1,1 @@
+"""Observes the GPUs through their drivers."""

@@ -1,0 +1,63 @@
+"""NVML's errors and gaps: one place says what each means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from ci_gpu.model import Fault
+
+UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+UNAVAILABLE = (*UNSUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
+
+_FAULTS = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: Fault(
+        "driver",
+        "the NVIDIA driver's library, libnvidia-ml.so.1, is missing",
+        "Install the NVIDIA driver; for a container, pass `--gpus` with the `utility` capability.",
+    ),
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: Fault(
+        "driver",
+        "the NVIDIA driver is not loaded",
+        "Run `modprobe nvidia`. After a kernel update, rebuild the driver for the new kernel.",
+    ),
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: Fault(
+        "driver",
+        "the NVIDIA library and kernel module have a version mismatch",
+        "The driver was updated while loaded: reboot the host.",
+    ),
+    pynvml.NVML_ERROR_GPU_IS_LOST: Fault(
+        "hardware",
+        "the GPU is lost (it fell off the bus)",
+        "Reboot the host. If it happens again, have the card and its power supply checked.",
+    ),
+    pynvml.NVML_ERROR_RESET_REQUIRED: Fault(
+        "hardware", "the driver says that the GPU needs a reset", "Reset it with `nvidia-smi -r`, or reboot the host."
+    ),
+    pynvml.NVML_ERROR_NO_PERMISSION: Fault(
+        "driver",
+        "the driver gives this job no permission to read the GPU",
+        "Give the job's user access to /dev/nvidia*, and under MIG to its instance.",
+    ),
+}
+
+
+def fault_of(error: Any) -> Fault:
+    unknown = Fault(
+        "driver",
+        f"NVML answers with error {error.value} ({error})",
+        "A container may have lost its access to the devices: restart it. Otherwise reboot the host.",
+    )
+    return _FAULTS.get(error.value, unknown)
+
+
+def attempt(function: Callable[..., Any], *arguments: object, unless: tuple[int, ...] = UNAVAILABLE) -> Any:
+    """The answer, or None after one of the errors in `unless`."""
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in unless:
+            return None
+        raise

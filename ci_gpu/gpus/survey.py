@@ -1,0 +1,49 @@
+"""One inventory from both vendors' readers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ci_gpu.gpus import amd, bus, nvidia_listing
+from ci_gpu.model import AMD, NVIDIA, Inventory
+
+# Beside NVIDIA cards, an AMD GPU with less memory than this is the processor's display chip.
+DISPLAY_CHIP_BYTES = 4 << 30
+
+
+def survey() -> Iterator[Inventory]:
+    """Ever better inventories, so that the last one before a hang still tells the GPUs apart."""
+    on_bus = bus.addresses()
+    found = dict.fromkeys((NVIDIA, AMD), Inventory())
+    yield combine(found, on_bus)
+    found[AMD] = amd.read(on_bus[AMD])
+    listed = nvidia_listing.read()
+    if listed or on_bus[NVIDIA] or bus.has_control_file(NVIDIA):
+        found[NVIDIA] = Inventory(tuple(listed))
+        yield combine(found, on_bus)
+        from ci_gpu.gpus import nvidia  # 15 ms that an AMD host need not spend
+
+        found[NVIDIA] = nvidia.read(listed)
+    yield combine(found, on_bus)
+
+
+def combine(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> Inventory:
+    """NVIDIA's GPUs, then AMD's. A vendor's fault is a fault of each of its GPUs."""
+    vendors = [vendor for vendor, inventory in found.items() if inventory.gpus or inventory.fault or on_bus[vendor]]
+    if len(vendors) > 1:
+        computes = any(gpu.total is None or gpu.total >= DISPLAY_CHIP_BYTES for gpu in found[AMD].gpus)
+        if not computes or found[AMD].fault:
+            vendors.remove(AMD)
+        elif found[NVIDIA].fault and not bus.has_control_file(NVIDIA):
+            vendors.remove(NVIDIA)
+    whole = Inventory()
+    for vendor in vendors:
+        gpus, fault, watchers = found[vendor]
+        first = whole.gpus[-1].number + 1 if whole.gpus else 0
+        known = [gpu._replace(number=first + gpu.number) for gpu in gpus]
+        absent = bus.missing(vendor, on_bus[vendor], known, known[-1].number + 1 if known else first)
+        if not known:  # with no word from the driver, the bus is all that we have
+            known, absent = [gpu._replace(on_bus_only=False) for gpu in absent], []
+        known = [gpu._replace(fault=fault, used=None) if fault else gpu for gpu in known]
+        whole = Inventory((*whole.gpus, *known, *absent), whole.fault or fault, whole.watchers | watchers)
+    return whole

@@ -1,0 +1,1 @@
+"""Observes the host's processes, and acts on them."""

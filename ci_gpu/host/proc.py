@@ -1,0 +1,171 @@
+"""Reads one process from /proc. psutil shows neither device files nor a thread's view, and costs four times as much."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+import signal
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cache
+
+from ci_gpu.files import list_or_empty, read_bytes
+from ci_gpu.model import Process
+
+GONE = (FileNotFoundError, ProcessLookupError)
+PF_EXITING, PF_KTHREAD = 0x4, 0x200000
+KILL_BIT, TERM_BIT = 1 << signal.SIGKILL - 1, 1 << signal.SIGTERM - 1
+
+_DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|kfd|dxg|dri/renderD\d+))(?: \(deleted\))?$"
+_DEVICE_STARTS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+
+
+def basics(pid: int) -> Process | None:
+    """What `stat` says; None for a kernel thread, or a process that is gone or hidden."""
+    try:
+        process, threads = _stat(f"/proc/{pid}", pid)
+    except (*GONE, PermissionError):
+        return None
+    if process and process.state == "Z" and threads > 1:
+        # Only the main thread has exited. The others have the descriptors, and one of them may be stuck.
+        found = []
+        for task in list_or_empty(f"/proc/{pid}/task"):
+            with suppress(*GONE):
+                if (thread := _stat(f"/proc/{pid}/task/{task}", pid)[0]) and thread.state not in "ZX":
+                    found.append(process._replace(state=thread.state, dying=thread.dying, task=int(task)))
+        return max(found, key=lambda each: (not each.dying, each.state == "D"), default=process)
+    return process
+
+
+def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
+    head, _, tail = read_bytes(f"{folder}/stat").rpartition(b") ")  # the name may hold anything
+    field = tail.split(None, 32)
+    if len(field) < 32 or int(field[6]) & PF_KTHREAD:
+        return None, 0
+    process = Process(
+        pid,
+        int(field[1]),
+        int(field[19]),
+        os.fsdecode(head.partition(b" (")[2]),
+        state=field[0].decode(),
+        cpu=int(field[11]) + int(field[12]),
+        dying=bool(int(field[6]) & PF_EXITING or int(field[28]) & KILL_BIT),
+        ignores_term=bool(int(field[30]) & TERM_BIT),
+    )
+    return process, int(field[17])
+
+
+def folder_of(process: Process) -> str:
+    return f"/proc/{process.pid}/task/{process.task}" if process.task else f"/proc/{process.pid}"
+
+
+def owner_of_thread(number: int) -> int | None:
+    try:
+        return int(_status(f"/proc/{number}")["Tgid"])
+    except (*GONE, PermissionError):
+        return None
+
+
+def _status(folder: str) -> dict[str, str]:
+    return dict(re.findall(r"\n(Tgid|Uid|NSpid|SigCgt):\s*(.*)", os.fsdecode(read_bytes(f"{folder}/status"))))
+
+
+def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Process | None:
+    """The one place where errors become "gone" or "denied"."""
+    for step in steps:
+        try:
+            process = step(process, folder_of(process))
+        except PermissionError:
+            process = process._replace(denied=not process.dying)  # an exiting process's files become root's
+        except GONE:
+            if not (now := basics(process.pid)) or now.key != process.key:
+                return None
+            process = process._replace(state=now.state, dying=now.dying, blocked=not now.dying)
+    return process
+
+
+def with_devices(process: Process) -> Process | None:
+    """Adds the command line, and the GPU files that are open or mapped. May block."""
+    return _guarded(process, _argv, _devices)
+
+
+def with_thread_devices(process: Process) -> Process | None:
+    """Adds the GPU files of threads that keep a descriptor table of their own."""
+
+    def step(process: Process, _: str) -> Process:
+        found = set(process.devices)
+        for task in os.listdir(f"/proc/{process.pid}/task"):
+            with suppress(*GONE):
+                found |= _open_devices(f"/proc/{process.pid}/task/{task}")
+        return process._replace(devices=frozenset(found))
+
+    return _guarded(process, step)
+
+
+def with_origins(process: Process, variables: Collection[str]) -> Process | None:
+    """Adds what tells where it came from, keeping only `variables` of its environment. May block."""
+    return _guarded(process, _identity, lambda process, folder: _environment(process, folder, variables))
+
+
+def _argv(process: Process, folder: str) -> Process:
+    line = os.fsdecode(read_bytes(f"{folder}/cmdline")).rstrip("\0")
+    return process._replace(argv=tuple(line.split("\0"))) if line else process
+
+
+def _devices(process: Process, folder: str) -> Process:
+    opened, maps = _open_devices(folder), read_bytes(f"{folder}/maps")
+    mapped = frozenset(re.findall("(?m) " + _DEVICE, os.fsdecode(maps)) if b" /dev/" in maps else ())
+    return process._replace(devices=mapped | opened, mapped=mapped) if opened or mapped else process
+
+
+def _open_devices(folder: str) -> set[str]:
+    """By the links' text alone: a stat through a descriptor can block."""
+    found = set()
+    table = os.open(f"{folder}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in os.listdir(table):
+            try:
+                target = os.readlink(name, dir_fd=table)
+            except FileNotFoundError:
+                continue
+            if target.startswith(_DEVICE_STARTS) and (match := re.match(_DEVICE, target)):
+                found.add(match[1])
+    finally:
+        os.close(table)
+    return found
+
+
+def _identity(process: Process, folder: str) -> Process:
+    status = _status(folder)
+    uid = int(status["Uid"].split()[0])
+    is_init = status.get("NSpid", "").split()[-1:] == ["1"]
+    places = (line.split(":", 2)[-1] for line in os.fsdecode(read_bytes(f"{folder}/cgroup")).split("\n"))
+    return process._replace(
+        uid=uid,
+        user=_user(uid),
+        cgroup="\n".join(sorted(set(places) - {"/", ""})),
+        is_init=is_init,
+        # The kernel drops a signal that a namespace's first process has no handler for.
+        ignores_term=process.ignores_term or (is_init and not int(status["SigCgt"], 16) & TERM_BIT),
+    )
+
+
+@cache
+def _user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _environment(process: Process, folder: str, variables: Collection[str]) -> Process:
+    block = os.fsdecode(read_bytes(f"{folder}/environ"))
+    pairs = [entry.partition("=") for entry in block.split("\0") if "=" in entry]
+    process = process._replace(env={name: value for name, _, value in pairs if name in variables})
+    if process.dying or (pairs and not block.endswith("\0\0")):  # setproctitle pads with NULs
+        return process
+    if not block and not read_bytes(f"{folder}/cmdline"):  # caught in an exec or its exit: we know nothing
+        return process._replace(blocked=True)
+    paths = set(re.findall(r"(?m) (/.*)$", os.fsdecode(read_bytes(f"{folder}/maps"))))
+    return process._replace(wiped=True, paths=frozenset({*paths, os.readlink(f"{folder}/cwd")}))

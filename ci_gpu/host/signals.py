@@ -1,0 +1,65 @@
+"""Signals other programs' processes, and waits for them. Nothing else in the package does."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ci_gpu.host import proc
+from ci_gpu.model import Process
+
+
+def current(process: Process) -> Process | None:
+    """Its state now, or None if it has ended. A zombie has ended."""
+    now = proc.basics(process.pid)
+    return now if now and now.key == process.key and now.state not in "ZX" else None
+
+
+@contextmanager
+def _handle(process: Process) -> Iterator[int | None]:
+    """One at a time, so that a thousand leftovers need no thousand descriptors."""
+    try:
+        handle = os.pidfd_open(process.pid)
+    except (OSError, AttributeError):  # gone, before Linux 5.3, refused by seccomp, or a Python built without it
+        yield None
+        return
+    try:
+        yield handle
+    finally:
+        os.close(handle)
+
+
+def send(process: Process, number: int) -> bool:
+    """False if we may not. The start time is checked after the handle is taken, so a reused PID is never hit."""
+    with _handle(process) as handle, suppress(ProcessLookupError):
+        if not (now := current(process)):
+            return True
+        # A stopped process sees its SIGTERM only once it runs again.
+        for each in (number, signal.SIGCONT) if now.state == "T" else (number,):
+            try:
+                if handle is None:
+                    os.kill(process.pid, each)
+                else:
+                    signal.pidfd_send_signal(handle, each)
+            except PermissionError:
+                return False
+    return True
+
+
+def wait(process: Process, deadline: float) -> bool:
+    """True as soon as it has ended; False at the deadline."""
+    with _handle(process) as handle:
+        exits, pause = select.poll(), 0.001
+        if handle is not None:
+            exits.register(handle, select.POLLIN)
+        while current(process):
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            if exits.poll(1000 * (min(left, pause) if handle is None else left)):
+                break
+            pause = min(pause * 2, 0.04)
+    return True

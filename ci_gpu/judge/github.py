@@ -1,0 +1,214 @@
+"""GitHub's runners: what ties a process to one, and whether its job has ended."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER
+from ci_gpu.judge.ties import Job, State, Tie, enters_container, is_detached, is_orphan
+from ci_gpu.model import Process, Registration
+from ci_gpu.table import Table
+
+TRACKING = "RUNNER_TRACKING_ID"
+
+
+class Runner(NamedTuple):
+    agent: Process  # its Listener, or a Worker that has outlived it
+    folder: Registration
+    workers: tuple[Process, ...]
+    ids: frozenset[str]  # of its running job, as far as its steps show them
+
+    @property
+    def title(self) -> str:
+        return f"runner {self.folder.name}" if self.folder.name else f"the runner with pid {self.agent.pid}"
+
+    def busy_since(self, ticks: int) -> bool:
+        """Start times are coarse, so a tie goes to the job."""
+        return any(worker.started <= ticks for worker in self.workers)
+
+    def contains(self, paths: Iterable[str]) -> bool:
+        return any(f"{path}/".startswith(f"{work}/") for path in paths for work in self.folder.work)
+
+
+def tracking_id(env: Mapping[str, str]) -> str:
+    value = env.get(TRACKING, "")
+    return value if re.fullmatch(r"github_[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", value) else ""
+
+
+def has_job_variables(env: Mapping[str, str]) -> bool:
+    """A runner's name alone is not enough: runner images set it for the whole container. Gitea imitates the rest."""
+    return (
+        bool(tracking_id(env) or (env.get("RUNNER_NAME") and env.get("GITHUB_RUN_ID"))) and "GITEA_ACTIONS" not in env
+    )
+
+
+class GitHub:
+    def __init__(self, table: Table, after_job: bool) -> None:
+        self._table, self._after_job, self._me = table, after_job, table.me
+        self.runners = _runners(table)
+        self._by_step = {step.pid: runner for runner in self.runners for step in _steps(table, runner.workers)}
+        self._by_id = {each: runner for runner in self.runners for each in runner.ids}
+        self._wrappers = {each.pid for runner in self.runners for each in table.lineage(runner.agent)[1:]}
+        self.mine = self._by_step.get(self._me.pid) or self._runner_of_my_variables()
+
+    def is_boundary(self, process: Process) -> bool:
+        return process.name in RUNNER_NAMES
+
+    def keeps(self, process: Process) -> bool:
+        return TRACKING in process.env and not tracking_id(process.env)
+
+    def tie(self, process: Process) -> Tie | None:
+        tie = self._tie(process)
+        if tie and tie.own and self._after_job:
+            tie = tie._replace(state=State.ENDED, evidence=f"{tie.evidence}, whose work is over (--after-job)")
+        return tie and tie._replace(job=self._job(process.env), key=tracking_id(process.env))
+
+    def could_own(self, top: Process) -> bool:
+        if not self.mine and has_job_variables(self._me.env) and not self._table.sight.whole:
+            return not self._after_job  # we run in a job whose start we cannot see
+        return any(
+            enters_container(top, self._table)  # by `docker run` or `docker exec`
+            or top.cgroup == runner.agent.cgroup  # by sudo or `env -i`, under a runner started by hand
+            or (top.wiped and top.uid == runner.agent.uid and not top.service)
+            for runner in self.runners
+            if runner.busy_since(top.started) and not (self._after_job and runner is self.mine)
+        )
+
+    def _tie(self, process: Process) -> Tie | None:
+        key = tracking_id(process.env)
+        if runner := self._by_step.get(process.pid):
+            return self._running(runner, "it descends from")
+        if runner := self._by_id.get(key):
+            return self._running(runner, "it carries the tracking id of")
+        if self._is_of_my_job(process):
+            return Tie(State.RUNNING, "it carries the variables of this job", own=True)
+        runners: list[Runner] = []
+        sure, links = False, []
+        if has_job_variables(process.env):
+            runners, sure = self._named_by(process)
+            links.append("carries a job's variables")
+        if process.service.startswith("actions.runner.") and not self._is_sidecar(process):
+            in_unit = [runner for runner in self.runners if runner.agent.service == process.service]
+            runners = [runner for runner in runners if sure and runner not in in_unit] + in_unit or runners
+            sure = sure or bool(in_unit)
+            links.append("is in a runner's service")
+        if not links and (runners := self._housing(process)):
+            sure = True
+            links.append("is an orphan of a runner's user, with a wiped environment and files in its work folder")
+        return self._by_age(process, runners, sure, "it " + " and ".join(links)) if links else None
+
+    def _is_sidecar(self, process: Process) -> bool:
+        """Whether the script that starts the runner started this too."""
+        for each in self._table.lineage(process):
+            if each.name in RUNNER_NAMES or is_orphan(each, self._table):
+                return False
+            if each.ppid in self._wrappers:
+                return True
+        return False
+
+    def _running(self, runner: Runner, link: str) -> Tie:
+        own = runner is self.mine
+        return Tie(State.RUNNING, f"{link} {self._job_on(runner)}", own=own)
+
+    def _job_on(self, runner: Runner) -> str:
+        return "this job" if runner is self.mine else f"the job that is running on {runner.title}"
+
+    def _by_age(self, process: Process, runners: list[Runner], sure: bool, link: str) -> Tie:
+        """A runner runs one job at a time. `runners` are all that it might be from; `sure` says that one is."""
+        if busy := [runner for runner in runners if runner.busy_since(process.started)]:
+            if not sure:
+                return Tie(State.UNKNOWN, f"{link}, and might be from {self._job_on(busy[0])}")
+            if tracking_id(process.env) and all(runner.ids for runner in busy):
+                return Tie(State.UNKNOWN, f"{link} of an earlier job, but began during the present one", refuted=True)
+            own = all(runner is self.mine for runner in busy)
+            return Tie(State.RECENT, f"{link}, and began during {self._job_on(busy[0])}", own=own)
+        if process.started >= self._table.taken:
+            return Tie(State.UNKNOWN, f"{link}, but began while we were looking")
+        if sure:
+            runner = runners[0]
+            when = f"began before {self._job_on(runner)}" if runner.workers else f"{runner.title} is idle"
+            return Tie(State.ENDED, f"{link}, and {when}")
+        if not self._table.sight.whole:
+            return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
+        if "kubepods" in process.cgroup or not is_detached(process, self._table):  # a job pod, or come by ssh
+            return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
+        return Tie(State.ENDED, f"{link}, and its runner is gone")
+
+    def _named_by(self, process: Process) -> tuple[list[Runner], bool]:
+        """Names repeat across organisations and paths across containers, so the best fits are all kept."""
+        name = process.env.get("RUNNER_NAME")
+        paths = [os.path.dirname(process.env[v]) for v in ("RUNNER_TEMP", "RUNNER_WORKSPACE") if process.env.get(v)]
+        by_name = [runner for runner in self.runners if runner.folder.name == name]
+        by_path = [runner for runner in self.runners if runner.contains(paths)]
+        if best := [runner for runner in by_path if runner in by_name or not runner.folder.name]:
+            return best, True
+        by_path = [runner for runner in by_path if runner.agent.container == process.container]  # registered anew
+        # Of a runner whose folder we cannot read, we know only that it starts no other user's plain processes.
+        unnamed = [
+            runner
+            for runner in self.runners
+            if not (runner.folder.name and (name or paths))
+            and (process.container or process.uid in (0, runner.agent.uid) or runner.agent.uid < 0)
+        ]
+        return by_name + by_path + unnamed, bool(by_name or by_path)
+
+    def _housing(self, process: Process) -> list[Runner]:
+        if not (process.wiped and is_orphan(process, self._table)):
+            return []
+        return [
+            runner
+            for runner in self.runners
+            if (runner.agent.uid, runner.agent.container) == (process.uid, process.container)
+            and process.service in ("", runner.agent.service)  # systemd's child is no orphan
+            and runner.contains(process.paths)
+        ]
+
+    def _runner_of_my_variables(self) -> Runner | None:
+        """For a step that does not descend from its Worker."""
+        if runner := self._by_id.get(tracking_id(self._me.env)):
+            return runner
+        runners, sure = self._named_by(self._me) if has_job_variables(self._me.env) else ([], False)
+        busy = [runner for runner in runners if runner.busy_since(self._me.started)]
+        alone = sure and len(busy) == 1 and not (tracking_id(self._me.env) and busy[0].ids)
+        return busy[0] if alone else None
+
+    def _is_of_my_job(self, process: Process) -> bool:
+        if key := tracking_id(process.env):
+            return key == tracking_id(self._me.env)
+        # A container job's steps have no tracking id, and matrix jobs share the rest, but not a container.
+        names = ("RUNNER_NAME", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
+        same = all(process.env.get(name) == self._me.env.get(name) for name in names)
+        return same and not self.mine and has_job_variables(process.env) and process.container == self._me.container
+
+    def _job(self, env: Mapping[str, str]) -> Job | None:
+        run, project, server = (env.get(f"GITHUB_{name}", "") for name in ("RUN_ID", "REPOSITORY", "SERVER_URL"))
+        if not re.fullmatch("[0-9]{1,20}", run):
+            return None
+        url = f"{server}/{project}/actions/runs/{run}"
+        if not re.fullmatch(r"https?://[-\w.]+(:\d+)?/[-\w.]+/[-\w.]+/actions/runs/\d+", url, re.ASCII):
+            return Job(f"run {run}")
+        ours = (self._me.env.get("GITHUB_SERVER_URL"), self._me.env.get("GITHUB_REPOSITORY"))
+        return Job(f"run {run}", project, url, (server, project) == ours)
+
+
+def _runners(table: Table) -> list[Runner]:
+    workers: dict[int, list[Process]] = {process.pid: [] for process in table if process.name == LISTENER}
+    for worker in (process for process in table if process.name == WORKER):
+        listener = next((each for each in table.lineage(worker) if each.name == LISTENER), worker)
+        workers.setdefault(listener.pid, []).append(worker)
+    # A Worker that we could not read might be any runner's.
+    unread = [process for process in table if process.name == WORKER and not process.started]
+    runners = []
+    for pid, own in workers.items():
+        agent, live = table.by_pid[pid], [worker for worker in own if worker.state != "Z"]
+        ids = frozenset(filter(None, (tracking_id(step.env) for step in _steps(table, live))))
+        runners.append(Runner(agent, agent.registration or Registration("", "", ()), (*live, *unread), ids))
+    return runners
+
+
+def _steps(table: Table, workers: Iterable[Process]) -> list[Process]:
+    """Less any runner that a step has started, which answers for its own."""
+    return table.tree(workers, stop=lambda process: process.name == LISTENER)

@@ -1,0 +1,65 @@
+"""One look at the node, judged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ci_gpu.judge import gate
+from ci_gpu.judge.gate import Standing
+from ci_gpu.judge.holders import Holder, Roll
+from ci_gpu.judge.ownership import Condemned
+from ci_gpu.judge.scope import Scope
+from ci_gpu.judge.usage import attribute
+from ci_gpu.model import Fault, Inventory
+from ci_gpu.settings import Settings
+from ci_gpu.table import Table
+
+
+class View(NamedTuple):
+    inventory: Inventory
+    scope: Scope
+    table: Table
+    holders: tuple[Holder, ...]
+    targets: tuple[Holder, ...]  # to be ended, in this order
+    standings: tuple[Standing, ...]  # of the GPUs in scope
+    needed: int  # fit GPUs
+    runners: int
+
+    @property
+    def fit(self) -> list[Standing]:
+        return [standing for standing in self.standings if standing.fit]
+
+    @property
+    def enough(self) -> bool:
+        return len(self.fit) >= self.needed
+
+
+def including(inventory: Inventory, earlier: Inventory) -> Inventory:
+    """If the GPUs are no longer those of `earlier`, its scope means nothing, and none can be vouched for."""
+    if [gpu.id for gpu in inventory.gpus if not gpu.on_bus_only] == [g.id for g in earlier.gpus if not g.on_bus_only]:
+        return inventory
+    remedy = "Look in the kernel log for the cause, then reboot the host."
+    fault = inventory.fault or Fault(gate.DRIVER, "the driver's list of GPUs changed while we looked", remedy)
+    return Inventory(tuple(gpu._replace(fault=fault, used=None, accounts=()) for gpu in earlier.gpus), fault)
+
+
+def judge(
+    inventory: Inventory, scope: Scope, table: Table, settings: Settings, condemned: Condemned, since: int
+) -> View:
+    usage = attribute(inventory, table)
+    roll = Roll(inventory, scope, table, usage.uses, settings, condemned)
+    holders = roll.holders()
+    on_gpu: Mapping[str, list[Holder]] = {gpu.id: [] for gpu in inventory.gpus}
+    for holder in holders:
+        for each in holder.use.sizes:
+            on_gpu[each].append(holder)
+    standings = tuple(
+        gate.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.sight, settings)
+        for gpu in inventory.gpus
+        if gpu.id in scope.ids
+    )
+    # Dropping GPUs from an ambiguous scope could hand the job a neighbour's.
+    needed = max(settings.min_gpus or 1, len(scope.ids) if scope.ambiguous or not settings.min_gpus else 0)
+    targets = tuple(roll.targets(holders, since))
+    return View(inventory, scope, table, tuple(holders), targets, standings, needed, len(roll.ownership.github.runners))

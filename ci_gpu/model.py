@@ -1,0 +1,120 @@
+"""Frozen snapshots of what was observed. Sizes are bytes; times are clock ticks since boot."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MIB = 1 << 20
+TICKS = os.sysconf("SC_CLK_TCK")
+NVIDIA, AMD = "NVIDIA", "AMD"
+WSL_FILE = "/dev/dxg"
+UVM_FILE = "/dev/nvidia-uvm"
+KFD_FILE = "/dev/kfd"
+# Device files that lead to a vendor's driver rather than to one GPU.
+CONTROL_FILES = {NVIDIA: ("/dev/nvidiactl", UVM_FILE, WSL_FILE), AMD: (KFD_FILE,)}
+
+
+class Fault(NamedTuple):
+    reason: str  # "driver" or "hardware"
+    cause: str
+    remedy: str
+
+
+class Account(NamedTuple):
+    """A line of a driver's books. Its number may be a host PID, a thread id or long dead."""
+
+    number: int
+    size: int | None
+
+
+class Gpu(NamedTuple):
+    vendor: str
+    number: int
+    address: str = ""
+    model: str = ""
+    uuid: str = ""
+    file: str = ""  # empty when not known
+    driver: str = ""
+    instance: int | None = None  # under MIG
+    parent_uuid: str = ""
+    present: bool = True  # the job has its device file
+    on_bus_only: bool = False
+    denied_file: str = ""  # a device file that it needs and the job may not open
+    total: int | None = None
+    used: int | None = None  # None only with a fault
+    accounts: tuple[Account, ...] = ()
+    fault: Fault | None = None
+
+    @property
+    def id(self) -> str:
+        return str(self.number) if self.instance is None else f"{self.number}:{self.instance}"
+
+
+class Inventory(NamedTuple):
+    gpus: tuple[Gpu, ...] = ()
+    fault: Fault | None = None  # of a whole driver
+    watchers: frozenset[int] = frozenset()  # known to the driver, with no memory and no queue
+
+
+class Registration(NamedTuple):
+    """What a GitHub runner's folder says of it."""
+
+    root: str
+    name: str  # empty when unreadable
+    work: tuple[str, ...]  # the work folder, as configured and with links resolved
+
+
+class Process(NamedTuple):
+    pid: int
+    ppid: int
+    started: int
+    name: str
+    state: str = "S"
+    cpu: int = 0
+    dying: bool = False  # in its exit, or with SIGKILL pending
+    ignores_term: bool = False
+    task: int = 0  # the thread to look through when the main one has exited
+    argv: tuple[str, ...] = ()
+    devices: frozenset[str] = frozenset()  # open or mapped
+    mapped: frozenset[str] = frozenset()
+    denied: bool = False  # we may not look into it
+    blocked: bool = False  # its /proc files do not answer
+    # The rest is read only for the families of processes that may need a verdict.
+    uid: int = -1
+    user: str = ""
+    cgroup: str = ""
+    is_init: bool = False  # PID 1 of some namespace
+    env: Mapping[str, str] = {}  # only the variables that name a job
+    wiped: bool = False
+    paths: frozenset[str] = frozenset()  # of a wiped process: its folder, program and mappings
+    registration: Registration | None = None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """Tells it from a later process with the same PID."""
+        return self.pid, self.started
+
+    @property
+    def stuck(self) -> bool:
+        return self.state == "D" and (self.dying or self.blocked)
+
+    @property
+    def container(self) -> str:
+        ids = re.findall(r"(?<!conmon-)\b[0-9a-f]{64}\b", self.cgroup)
+        return ids[-1] if ids else ""
+
+    @property
+    def service(self) -> str:
+        """The systemd service that it runs in, if any."""
+        units = re.findall(r"/([^/\n]+\.(?:service|scope))(?=/|$)", self.cgroup, re.MULTILINE)
+        return units[-1] if units and units[-1].endswith(".service") else ""
+
+
+class Sight(NamedTuple):
+    """How much of the host's process table we see."""
+
+    whole: bool = True
+    contained: bool = False  # in a PID namespace, where the host's PIDs mean nothing

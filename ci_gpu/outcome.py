@@ -1,0 +1,36 @@
+"""What one command has seen and done so far. It is whole at every moment, so a cancelled run can report it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ci_gpu.judge.holders import Holder
+from ci_gpu.judge.view import View
+
+FORENSICS, KILL, VERIFY, PREFLIGHT = "forensics", "kill", "verify", "preflight"
+STAGES = {
+    "run": (FORENSICS, KILL, VERIFY, PREFLIGHT),
+    "status": (FORENSICS,),
+    "clean": (FORENSICS, KILL, VERIFY),
+    "preflight": (FORENSICS, PREFLIGHT),
+}
+
+
+class Ending(NamedTuple):
+    """What became of a process that we set out to end."""
+
+    holder: Holder  # as we found it
+    signal: str = ""  # the last one sent
+    refused: bool = False  # we may not signal it
+    gone: bool = False
+
+
+class Outcome:
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self.first: View | None = None
+        self.last: View | None = None
+        self.endings: dict[tuple[int, int], Ending] = {}
+        self.seconds: dict[str, float] = {}  # of the stages that finished
+        self.cancelled = False
+        self.crash = ""

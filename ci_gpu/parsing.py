@@ -1,0 +1,84 @@
+"""Turns option values, as people type them, into settings. Each parser raises ValueError with what it wanted."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+
+DAY = 86400
+
+
+def number(unit: str, least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text.lower().removesuffix(unit.lower()))
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise ValueError(f"expected a number from {least:.0f} to {most:.0f} ({unit})")
+        return value
+
+    return parse
+
+
+def whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise ValueError(f"expected a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+seconds = number("s", 0, DAY)
+
+
+def timeout(text: str) -> float:
+    if not (value := seconds(text)):
+        raise ValueError("expected more than 0 seconds")
+    return value
+
+
+def choice(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise ValueError(f"expected one of: {', '.join(words)}")
+        return text.lower()
+
+    return parse
+
+
+def flag(text: str) -> bool:
+    yes, no = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+    return choice(*yes, *no)(text) in yes
+
+
+def items(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+
+
+def patterns(text: str) -> tuple[str, ...]:
+    """One to a line: commas and blanks mean something in a pattern."""
+    lines = tuple(filter(None, map(str.strip, text.splitlines())))
+    for line in lines:
+        try:
+            re.compile(line)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+    return lines
+
+
+def devices(text: str) -> tuple[str, ...]:
+    names: list[str] = []
+    for name in items(text):
+        span = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", name)
+        if span and int(span[1]) <= int(span[2]):
+            names += map(str, range(int(span[1]), int(span[2]) + 1))
+        elif re.fullmatch(r"(?i)all|[0-9]{1,6}(:[0-9]{1,6})?|(GPU|MIG)-[-0-9a-f]+|(/dev/dri/)?renderD[0-9]+", name):
+            names.append(name)
+        else:
+            raise ValueError(f"{name} is not an index, a UUID or a renderD name")
+    if not names:
+        raise ValueError("expected indices, UUIDs or renderD names")
+    return tuple(names)

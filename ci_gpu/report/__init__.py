@@ -1,0 +1,1 @@
+"""Words an outcome as one Report, and renders that in each format."""

@@ -1,0 +1,118 @@
+"""The log: stage by stage, then whatever needs attention, then the verdict on the last line."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from ci_gpu.report import github, text
+from ci_gpu.report.value import DEGRADED, ERROR, FAILED, NOTICE, OK, WARNING, Finding, Report, Stage
+
+RED, GREEN, YELLOW, CYAN, BOLD, DIM = "1;31", "1;32", "1;33", "36", "1", "2"
+LEVEL_COLOURS = {ERROR: RED, WARNING: YELLOW, NOTICE: CYAN, OK: GREEN}
+MOST_LINES = 200  # of one kind; the JSON report has them all
+
+
+def emit(stream: TextIO | None, lines: Sequence[str]) -> None:
+    """A closed or full log never stops the work."""
+    if stream:
+        with suppress(OSError, ValueError):
+            stream.buffer.write("".join(f"{line}\n" for line in lines).encode(stream.encoding, "replace"))
+            stream.flush()
+
+
+class Progress:
+    """Says what a wait is for, once it is long enough to wonder about."""
+
+    FIRST, EVERY = 2, 10
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._due = self._began + self.FIRST
+
+    def __call__(self, what: str) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self.EVERY
+            emit(sys.stderr, [text.sanitise(f"Waiting for {what} ({now - self._began:.0f} s so far)")])
+
+
+class Log:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._actions = github.is_active(environ)
+        terminal = sys.stdout is not None and os.isatty(1) and environ.get("TERM") != "dumb"
+        self._colour = terminal and not environ.get("NO_COLOR")
+
+    def lines(self, report: Report) -> Iterator[str]:
+        for number, stage in enumerate(report.stages):
+            yield f"::group::{stage.name}" if self._actions else self._paint(BOLD, stage.name)
+            yield from self._findings(stage)
+            if not number:
+                yield from self._gpus(report)
+                yield from self._processes(report)
+            if self._actions:
+                yield "::endgroup::"
+        if self._actions:
+            yield from github.annotate(report)
+        for name, value in report.exported.items():
+            yield f"Exported {name}={value}" if self._actions else f"To use the fit GPUs: export {name}={value}"
+        colour = RED if report.status == FAILED else YELLOW if report.status == DEGRADED else GREEN
+        yield f"{self._paint(colour, report.status.upper())} {report.host}: {report.headline} ({report.seconds:.2f} s)"
+
+    def _findings(self, stage: Stage) -> Iterator[str]:
+        findings = stage.findings
+        if len(findings) > MOST_LINES:
+            findings = tuple(sorted(findings, key=lambda finding: finding.level not in (ERROR, WARNING)))
+        for finding in findings[:MOST_LINES]:
+            yield from self._finding(finding)
+        yield from _more(len(findings))
+
+    def _finding(self, finding: Finding) -> Iterator[str]:
+        yield f"  {self._paint(LEVEL_COLOURS.get(finding.level, DIM), f'{finding.level:<7}')} {finding.message}"
+        if finding.remedy:
+            yield f"       -> {finding.remedy}"
+
+    def _gpus(self, report: Report) -> Iterator[str]:
+        head = ("GPU", "model", "memory", "PCI", "driver", "UUID", "")
+        rows = [
+            (
+                *(row.id, row.model, f"{text.amount(row.before_mib)} of {text.amount(row.total_mib)}"),
+                *(row.pci, row.driver, row.uuid, "" if row.in_scope else "(not in scope)"),
+            )
+            for row in report.gpus
+        ]
+        return self._table(head, rows)
+
+    def _processes(self, report: Report) -> Iterator[str]:
+        head = ("pid", "parent", "user", "state", "age", "GPU", "memory", "class", "command")
+        shown = report.processes[:MOST_LINES]
+        rows = [
+            (
+                *(str(row.pid), str(row.parent), row.user, row.state, text.age(row.age_seconds)),
+                *(",".join(row.gpus) or "-", text.amount(row.memory_mib), row.kind, row.command),
+            )
+            for row in shown
+        ]
+        for line, row in zip(self._table(head, rows), (None, *shown)):
+            yield line
+            if row:
+                facts = (row.job_url or row.job, row.container and f"container {row.container}")
+                yield self._paint(DIM, "      " + "; ".join(filter(None, (f"{row.fate}: {row.evidence}", *facts))))
+        yield from _more(len(report.processes))
+
+    def _table(self, head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+        widths = [max(map(len, column)) for column in zip(head, *rows)]
+        for row in (head, *rows) if rows else ():
+            line = "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+            yield self._paint(DIM, line) if row is head else line
+
+    def _paint(self, colour: str, words: str) -> str:
+        return f"\x1b[{colour}m{words}\x1b[0m" if self._colour else words
+
+
+def _more(total: int) -> Iterator[str]:
+    if total > MOST_LINES:
+        yield f"  ... and {total - MOST_LINES} more, which the JSON report lists"

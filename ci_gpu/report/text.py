@@ -1,0 +1,49 @@
+"""The one sanitiser that all outside text passes through, and how figures are written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ci_gpu.model import MIB
+
+
+def sanitise(text: str) -> str:
+    """One line of printable characters that no CI system takes for a command."""
+    if not text.isprintable():  # control and format characters, line breaks, undecodable bytes
+        text = "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
+    text = text.replace("##[", "## [").replace("##vso[", "## vso[")
+    return text.replace("::", ": :", 1) if text.lstrip().startswith("::") else text
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def mib(size: int | None) -> int | None:
+    return None if size is None else round(size / MIB)
+
+
+def amount(mebibytes: float | None) -> str:
+    if mebibytes is None:
+        return "?"
+    return f"{mebibytes:.0f} MiB" if mebibytes < 1024 else f"{mebibytes / 1024:.1f} GiB"
+
+
+def size(count: float) -> str:
+    return amount(count / MIB)
+
+
+def age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def some(items: Sequence[str], most: int = 3, joint: str = ", ") -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return joint.join(items[:most]) + more

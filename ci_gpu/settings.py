@@ -1,0 +1,118 @@
+"""Every option, declared once. The command line and the GPU_HYGIENE_* variables are made from this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar
+
+from ci_gpu import parsing
+from ci_gpu.errors import UsageError
+
+T = TypeVar("T")
+S = TypeVar("S")
+
+DEFAULT_MAX_USED_MIB = 500
+
+
+class Option(NamedTuple):
+    name: str
+    default: object
+    parse: Callable[[str], object]
+    metavar: str  # empty for a flag
+    help: str
+    alias: str
+
+    @property
+    def switch(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "GPU_HYGIENE_" + self.name.upper()
+
+    @property
+    def repeatable(self) -> bool:
+        return isinstance(self.default, tuple)
+
+
+def option(default: T, parse: Callable[[str], T], metavar: str, text: str, alias: str = "") -> T:
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text, "alias": alias})
+
+
+def switch(text: str) -> bool:
+    return option(False, parsing.flag, "", text)
+
+
+def duration(default: float, text: str, alias: str = "") -> float:
+    return option(default, parsing.seconds, "SECONDS", text, alias)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Settings:
+    scope: str = option(
+        "stale",
+        parsing.choice("stale", "all"),
+        "stale|all",
+        "End only what ended CI jobs left (stale), or people's and services' GPU work too (all).",
+    )
+    protect: tuple[str, ...] = option(
+        (), parsing.patterns, "REGEX", "Never end a process whose command line matches, nor its descendants."
+    )
+    leftover: tuple[str, ...] = option(
+        ("raylet|vllm",), parsing.patterns, "REGEX", "Also list and judge matching processes that hold no GPU."
+    )
+    after_job: bool = switch("This job's work is over: its own processes are leftovers.")
+    dry_run: bool = switch("Say what would be ended, and end nothing.")
+    term_grace: float = duration(3, "Longest wait after SIGTERM.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_TERM")
+    kill_wait: float = duration(5, "Longest wait after SIGKILL.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_KILL")
+    release_timeout: float = duration(120, "Longest wait for memory to come back.")
+    wait_busy: float = duration(0, "Longest wait for a spared process to free a GPU.")
+    driver_timeout: float = option(90.0, parsing.timeout, "SECONDS", "Longest wait for the driver to answer.")
+    max_used_mib: float | None = option(
+        None,
+        parsing.number("MiB", 0, 1e9),
+        "MIB",
+        f"Most memory that others may use on a fit GPU. With no limit given: {DEFAULT_MAX_USED_MIB}.",
+        "MAX_USED_MIB",
+    )
+    max_used_percent: float | None = option(
+        None, parsing.number("%", 0, 100), "PERCENT", "The same limit, as a share of the GPU's memory."
+    )
+    min_gpus: int | None = option(
+        None, parsing.whole(1, 4096), "N", "Pass when N GPUs are fit, and export the fit ones as the job's mask."
+    )
+    if_no_gpu: str = option(
+        "fail", parsing.choice("fail", "skip"), "fail|skip", "What to do on a machine with no GPU hardware."
+    )
+    warn_only: bool = switch("Report, but exit 0.")
+    devices: tuple[str, ...] = option(
+        (), parsing.devices, "LIST", "GPUs in scope, in place of the job's visible ones: indices, UUIDs, renderD names."
+    )
+    exclude: tuple[str, ...] = option((), parsing.devices, "LIST", "GPUs to leave out of scope.")
+    junit: str = option("", str, "PATH", "Write a JUnit XML report.")
+    json: str = option("", str, "PATH", "Write a JSON report.")
+    full_details: bool = switch("Show whole command lines and other repositories' names.")
+
+
+def options_of(kind: Any) -> list[Option]:
+    return [Option(each.name, each.default, **each.metadata) for each in fields(kind)]
+
+
+def load(kind: Callable[..., S], given: Mapping[str, str], environ: Mapping[str, str]) -> S:
+    """The first value that is not empty wins: the command line's, the variable's, its alias's."""
+    values = {}
+    for each in options_of(kind):
+        sources = (
+            (each.switch, given.get(each.name, "")),
+            (each.variable, environ.get(each.variable, "")),
+            (each.alias, environ.get(each.alias, "")),
+        )
+        for source, text in sources:
+            if text := text.strip():
+                try:
+                    values[each.name] = each.parse(text)
+                except ValueError as error:
+                    raise UsageError(f"{source} cannot be {text!r}: {error}") from None
+                break
+    return kind(**values)

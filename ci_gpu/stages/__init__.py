@@ -1,0 +1,1 @@
+"""The stages, and the pipeline that orders them."""

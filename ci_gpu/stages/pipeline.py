@@ -1,0 +1,44 @@
+"""Runs a command's stages in order."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from ci_gpu.cancelling import Cancelled, cancellable
+from ci_gpu.errors import UsageError
+from ci_gpu.judge.view import View
+from ci_gpu.outcome import FORENSICS, KILL, PREFLIGHT, STAGES, VERIFY, Outcome
+from ci_gpu.settings import Settings
+from ci_gpu.stages.kill import kill
+from ci_gpu.stages.node import Node, Waiting
+from ci_gpu.stages.session import Session
+from ci_gpu.stages.verify import verify
+
+STEPS: Mapping[str, Callable[[Session, View], View]] = {
+    KILL: kill,
+    VERIFY: verify,
+    PREFLIGHT: lambda _, view: view,  # every look is gated, so the last one stands
+}
+
+
+def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> Outcome:
+    """Raises only UsageError: whatever else happens is part of the outcome, and gets reported."""
+    outcome = Outcome(command)
+    try:
+        with cancellable():
+            session, began = Session(node, settings, environ, waiting, outcome), time.monotonic()
+            view = session.look()
+            for stage in STAGES[command]:
+                view = view if stage == FORENSICS else STEPS[stage](session, view)
+                outcome.seconds[stage] = time.monotonic() - began - sum(outcome.seconds.values())
+    except Cancelled:
+        outcome.cancelled = True
+    except UsageError:
+        raise
+    except Exception as error:
+        import traceback
+
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        outcome.crash = f"{error!r} in {where.name}, line {where.lineno}"
+    return outcome
