@@ -114,7 +114,7 @@ static int perform(int passed) {
         return ioctl(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCSIFFLAGS, &lo);
     }
     if (IS("terminal")) {
-        int master = posix_openpt(O_RDWR | O_CLOEXEC);
+        int master = posix_openpt(O_RDWR); /* outlives exec, or the terminal would hang up */
         return unlockpt(master) ? -1 : dup2(open(ptsname(master), O_RDWR | O_CLOEXEC), 0);
     }
     return errno = ENOSYS, -1;
