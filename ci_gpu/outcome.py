@@ -12,7 +12,7 @@ STAGES = {
     "run": (FORENSICS, KILL, VERIFY, PREFLIGHT),
     "status": (FORENSICS,),
     "clean": (FORENSICS, KILL, VERIFY),
-    "preflight": (FORENSICS, PREFLIGHT),
+    "preflight": (PREFLIGHT,),
 }
 
 

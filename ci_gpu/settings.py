@@ -101,8 +101,11 @@ def options_of(kind: Any) -> list[Option]:
 
 def load(kind: Callable[..., S], given: Mapping[str, str], environ: Mapping[str, str]) -> S:
     """The first value that is not empty wins: the command line's, the variable's, its alias's."""
-    values = {}
-    for each in options_of(kind):
+    values, options = {}, options_of(kind)
+    for each in options:
+        # As after `--protect $UNSET --dry-run`, which would otherwise be no dry run.
+        if {other.switch for other in options}.intersection(given.get(each.name, "").splitlines()):
+            raise UsageError(f"{each.switch} needs a value, but is followed by another option")
         sources = (
             (each.switch, given.get(each.name, "")),
             (each.variable, environ.get(each.variable, "")),

@@ -19,11 +19,10 @@ def parameters(kind: object) -> list[click.Parameter]:
     for each in settings.options_of(kind):
         default = "\n".join(each.default) if isinstance(each.default, tuple) else each.default
         text = each.help + (f"  [default: {default}]" if each.metavar and default not in (None, "") else "")
-        made.append(
-            click.Option(
-                [each.switch], is_flag=not each.metavar, multiple=each.repeatable, metavar=each.metavar, help=text
-            )
-        )
+        if each.metavar:
+            made.append(click.Option([each.switch], multiple=each.repeatable, metavar=each.metavar, help=text))
+        else:
+            made.append(click.Option([each.switch], is_flag=True, help=text))
     return made
 
 

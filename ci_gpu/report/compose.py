@@ -10,7 +10,7 @@ from ci_gpu.judge.gate import REASONS
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA
-from ci_gpu.outcome import FORENSICS, KILL, PREFLIGHT, STAGES, VERIFY, Outcome
+from ci_gpu.outcome import KILL, PREFLIGHT, STAGES, VERIFY, Outcome
 from ci_gpu.report import kill_findings, text
 from ci_gpu.report.gate_findings import GateFindings
 from ci_gpu.report.naming import Names
@@ -47,8 +47,8 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
     if first and last:
         names = Names(settings.full_details, last.table.taken)
         report = _with_facts(report, outcome, first, last, names)
-        findings[FORENSICS] += _forensics(first)
-        findings[KILL if KILL in stages else FORENSICS] += _kill(outcome, last, settings, names, host)
+        findings[stages[0]] += _forensics(first)
+        findings[KILL if KILL in stages else stages[0]] += _kill(outcome, last, settings, names, host)
         if VERIFY in outcome.seconds:
             findings[VERIFY].append(Finding("memory", OK, f"{text.amount(report.freed_mib)} came back."))
         if finished:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Mapping
 from ci_gpu.cancelling import Cancelled, cancellable
 from ci_gpu.errors import UsageError
 from ci_gpu.judge.view import View
-from ci_gpu.outcome import FORENSICS, KILL, PREFLIGHT, STAGES, VERIFY, Outcome
+from ci_gpu.outcome import KILL, STAGES, VERIFY, Outcome
 from ci_gpu.settings import Settings
 from ci_gpu.stages.kill import kill
 from ci_gpu.stages.node import Node, Waiting
 from ci_gpu.stages.session import Session
 from ci_gpu.stages.verify import verify
 
+# Forensics is the first look, and preflight the verdict of the last: every look is gated.
 STEPS: Mapping[str, Callable[[Session, View], View]] = {
     KILL: kill,
     VERIFY: verify,
-    PREFLIGHT: lambda _, view: view,  # every look is gated, so the last one stands
 }
 
 
@@ -30,7 +30,8 @@ def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node
             session, began = Session(node, settings, environ, waiting, outcome), time.monotonic()
             view = session.look()
             for stage in STAGES[command]:
-                view = view if stage == FORENSICS else STEPS[stage](session, view)
+                if stage in STEPS:
+                    view = STEPS[stage](session, view)
                 outcome.seconds[stage] = time.monotonic() - began - sum(outcome.seconds.values())
     except Cancelled:
         outcome.cancelled = True
