@@ -66,7 +66,7 @@ def _without_secret_values(words: list[str]) -> list[str]:
 
 def _brief(words: list[str]) -> list[str]:
     """The program, its script or module, and the names of options."""
-    program = os.path.basename(words[0].partition("=")[0])
+    program = os.path.basename(words[0].partition("=")[0]) or "?"
     interprets = bool(re.fullmatch(_INTERPRETER, program))
     wants_script = interprets or program in _LAUNCHERS
     shown = [shorten(mask(program), 80)]
