@@ -66,6 +66,18 @@ inputs:
   exclude:
     description: >-
       GPUs to leave alone, written as for `devices`.
+  remove-containers:
+    description: >-
+      `true` to also remove an ended job's container, which frees its name. Volumes stay.
+  sudo:
+    description: >-
+      `true` to look and signal as root, through `sudo -n`.
+  sweep-shm:
+    description: >-
+      `true` to also delete other generated files in /dev/shm that nobody uses.
+  port:
+    description: >-
+      TCP ports that must be free. A leftover that listens on one is ended.
   junit:
     description: >-
       Where to write the JUnit report. By default, a new file in the runner's temp folder.
@@ -137,6 +149,10 @@ runs:
         INPUT_WARN_ONLY: ${{ inputs.warn-only }}
         INPUT_DEVICES: ${{ inputs.devices }}
         INPUT_EXCLUDE: ${{ inputs.exclude }}
+        INPUT_REMOVE_CONTAINERS: ${{ inputs.remove-containers }}
+        INPUT_SUDO: ${{ inputs.sudo }}
+        INPUT_SWEEP_SHM: ${{ inputs.sweep-shm }}
+        INPUT_PORT: ${{ inputs.port }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}

@@ -11,6 +11,8 @@ def export_options(environ: MutableMapping[str, str], command: str) -> None:
     """An empty input leaves in force whatever the job or the runner set."""
     for variable in [name for name in environ if name.startswith("INPUT_")]:
         name, value = variable.removeprefix("INPUT_"), environ.pop(variable)
+        if name == "PROTECT":  # A job adds to what its runner's operator protects.
+            value = f"{environ.get('GPU_HYGIENE_PROTECT', '')}\n{value}".lstrip("\n")
         if value.strip() and name not in _NOT_OPTIONS:
             environ[f"GPU_HYGIENE_{name}"] = value
 

@@ -41,7 +41,7 @@ class Gpu(NamedTuple):
     instance: int | None = None  # under MIG
     parent_uuid: str = ""
     present: bool = True  # the job has its device file
-    on_bus_only: bool = False
+    on_bus_only: bool = False  # and then `present` says whether the job should have had it
     denied_file: str = ""  # a device file that it needs and the job may not open
     total: int | None = None
     used: int | None = None  # None only with a fault
@@ -59,12 +59,48 @@ class Inventory(NamedTuple):
     watchers: frozenset[int] = frozenset()  # known to the driver, with no memory and no queue
 
 
+class Problem(NamedTuple):
+    """Something that kept us from seeing or doing all that we should."""
+
+    name: str
+    message: str
+    remedy: str
+
+
+class Segment(NamedTuple):
+    """A file in /dev/shm."""
+
+    name: str
+    file: tuple[int, int]  # device and inode
+    size: int
+    made: int
+
+
+class Container(NamedTuple):
+    id: str
+    engine: tuple[str, ...] = ()  # the command that reaches its engine
+    name: str = ""
+    image: str = ""
+    began: int = 0
+    labels: frozenset[str] = frozenset()  # the names alone
+    mounts: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    ports: frozenset[int] = frozenset()  # published on the host
+    gpus: tuple[str, ...] = ()  # as it asked for them
+    restart: str = "no"
+    removes_itself: bool = False
+    stops_by_term: bool = True
+    health_check: str = ""
+    env: Mapping[str, str] = {}
+
+
 class Registration(NamedTuple):
     """What a GitHub runner's folder says of it."""
 
     root: str
     name: str  # empty when unreadable
     work: tuple[str, ...]  # the work folder, as configured and with links resolved
+    label: str = ""  # that it puts on its job and service containers
 
 
 class Process(NamedTuple):
@@ -80,6 +116,7 @@ class Process(NamedTuple):
     argv: tuple[str, ...] = ()
     devices: frozenset[str] = frozenset()  # open or mapped
     mapped: frozenset[str] = frozenset()
+    segments: frozenset[tuple[int, int]] = frozenset()  # device and inode of what it maps from /dev/shm
     denied: bool = False  # we may not look into it
     blocked: bool = False  # its /proc files do not answer
     # The rest is read only for the families of processes that may need a verdict.
@@ -91,6 +128,8 @@ class Process(NamedTuple):
     wiped: bool = False
     paths: frozenset[str] = frozenset()  # of a wiped process: its folder, program and mappings
     registration: Registration | None = None
+    box: Container | None = None  # of a container's shim, which stands for the container
+    pod_name: str = ""
 
     @property
     def key(self) -> tuple[int, int]:
@@ -105,6 +144,12 @@ class Process(NamedTuple):
     def container(self) -> str:
         ids = re.findall(r"(?<!conmon-)\b[0-9a-f]{64}\b", self.cgroup)
         return ids[-1] if ids else ""
+
+    @property
+    def pod(self) -> str:
+        """The UID of its Kubernetes pod."""
+        match = re.search(r"kubepods.*[-/]pod([-\w]+)", self.cgroup)
+        return match[1].replace("_", "-") if match else ""
 
     @property
     def service(self) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
+from ci_gpu.model import Problem, Segment
 
 FORENSICS, KILL, VERIFY, PREFLIGHT = "forensics", "kill", "verify", "preflight"
 STAGES = {
@@ -14,6 +15,14 @@ STAGES = {
     "clean": (FORENSICS, KILL, VERIFY),
     "preflight": (PREFLIGHT,),
 }
+BY_ENGINE = "its engine"  # in place of a signal's name
+
+
+class Scratch(NamedTuple):
+    deleted: tuple[Segment, ...] = ()
+    left: tuple[Segment, ...] = ()
+    used: int = 0  # of /dev/shm
+    total: int = 0
 
 
 class Ending(NamedTuple):
@@ -26,11 +35,13 @@ class Ending(NamedTuple):
 
 
 class Outcome:
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, problems: list[Problem]) -> None:
         self.command = command
         self.first: View | None = None
         self.last: View | None = None
         self.endings: dict[tuple[int, int], Ending] = {}
         self.seconds: dict[str, float] = {}  # of the stages that finished
+        self.problems = problems
+        self.scratch = Scratch()
         self.cancelled = False
         self.crash = ""

@@ -58,6 +58,10 @@ def items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
 
 
+def ports(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(whole(1, 65535), items(text) or [text])))
+
+
 def patterns(text: str) -> tuple[str, ...]:
     """One to a line: commas and blanks mean something in a pattern."""
     lines = tuple(filter(None, map(str.strip, text.splitlines())))

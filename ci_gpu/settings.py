@@ -90,6 +90,12 @@ class Settings:
         (), parsing.devices, "LIST", "GPUs in scope, in place of the job's visible ones: indices, UUIDs, renderD names."
     )
     exclude: tuple[str, ...] = option((), parsing.devices, "LIST", "GPUs to leave out of scope.")
+    remove_containers: bool = switch("Also remove an ended job's container, to free its name. Volumes stay.")
+    sudo: bool = switch("Look and signal as root, through `sudo -n`.")
+    sweep_shm: bool = switch("Also delete other generated files in /dev/shm that nobody uses.")
+    port: tuple[int, ...] = option(
+        (), parsing.ports, "N", "Fail if this TCP port is taken; end a leftover that has it."
+    )
     junit: str = option("", str, "PATH", "Write a JUnit XML report.")
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
@@ -106,11 +112,13 @@ def load(kind: Callable[..., S], given: Mapping[str, str], environ: Mapping[str,
         # As after `--protect $UNSET --dry-run`, which would otherwise be no dry run.
         if {other.switch for other in options}.intersection(given.get(each.name, "").splitlines()):
             raise UsageError(f"{each.switch} needs a value, but is followed by another option")
-        sources = (
+        sources: tuple[tuple[str, str], ...] = (
             (each.switch, given.get(each.name, "")),
             (each.variable, environ.get(each.variable, "")),
             (each.alias, environ.get(each.alias, "")),
         )
+        if each.name == "protect":  # a job adds to what its runner's operator protects
+            sources = ((" or ".join(s for s, text in sources if text), "\n".join(text for _, text in sources)),)
         for source, text in sources:
             if text := text.strip():
                 try:

@@ -16,6 +16,7 @@ class Table:
         self.taken = taken  # when the scan began
         self.sight = sight
         self.threads = threads or {}  # thread id: PID, for the numbers that a driver gave
+        self.listeners: Mapping[int, frozenset[int]] = {}  # by port, of those asked about
         self._children: dict[int, list[Process]] = {}
         for process in self:
             if parent := self.parent(process):
@@ -23,6 +24,19 @@ class Table:
 
     def __iter__(self) -> Iterator[Process]:
         return iter(self.by_pid.values())
+
+    def changed(self, processes: Iterable[Process]) -> Table:
+        table = Table([*self, *processes], self.me.pid, self.taken, self.sight, self.threads)
+        table.listeners = self.listeners
+        return table
+
+    def children(self, process: Process) -> list[Process]:
+        """Oldest first."""
+        return sorted(self._children.get(process.pid, ()), key=lambda child: (child.started, child.pid))
+
+    def container_of(self, process: Process) -> Process | None:
+        """The shim that stands for its container, if the engine has described that."""
+        return next((each for each in self.lineage(process) if each.box), None)
 
     def numbered(self, number: int) -> Process | None:
         return self.by_pid.get(self.threads.get(number, number))

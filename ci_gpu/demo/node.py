@@ -9,14 +9,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from ci_gpu.ci import LISTENER, WORKER
 from ci_gpu.host import proc
-from ci_gpu.host.scan import now
-from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Process, Registration, Sight
-from ci_gpu.stages.node import Waiting
+from ci_gpu.host.clock import now
+from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Problem, Process, Registration, Sight
+from ci_gpu.stages.node import T, Waiting
 from ci_gpu.table import Table
 
 RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
@@ -56,7 +56,10 @@ US = Part("gpu-hygiene run", 7, "gpu-1", 7001301)
 
 
 class DemoNode:
+    is_real = False
+
     def __init__(self) -> None:
+        self.problems: list[Problem] = []
         self._children: list[subprocess.Popen[bytes]] = []
         self._died: dict[int, float] = {}
         for part in CAST:
@@ -72,6 +75,9 @@ class DemoNode:
         processes = [each for part, pid in (*alive, (US, os.getpid())) if (each := self._dress(part, pid))]
         gpus = tuple(self._gpu(number) for number in range(4))
         return Inventory(gpus), Table(processes, os.getpid(), now(), Sight())
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
 
     def running(self) -> list[str]:
         found = [part for part, child in zip(CAST, self._children) if child.poll() is None]

@@ -92,7 +92,8 @@ def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus
         gpu = gpu._replace(total=_bank_size(folder))
         os.listdir(f"{root}{KFD}/proc")  # the sum is our only figure, so it must not be 0 for want of books
         accounts = _accounts(folder, root)
-        return gpu._replace(accounts=accounts, used=sum(account.size or 0 for account in accounts))
+        whole = 0 if partitioned else int(read_or_empty(f"{device}/mem_info_vram_used") or 0)
+        return gpu._replace(accounts=accounts, used=max(whole, sum(account.size or 0 for account in accounts)))
     except (OSError, ValueError) as error:
         return gpu._replace(used=None, fault=_unreadable(error))
 

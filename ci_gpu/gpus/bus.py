@@ -6,6 +6,7 @@ import os
 
 from ci_gpu.files import list_or_empty, read_or_empty
 from ci_gpu.model import AMD, CONTROL_FILES, NVIDIA, Fault, Gpu
+from ci_gpu.sight import sight
 
 VENDORS = {"0x10de": NVIDIA, "0x1002": AMD}
 GPU_CLASSES = ("0x03", "0x12")  # display controllers, processing accelerators
@@ -45,11 +46,26 @@ def with_access(gpu: Gpu, root: str = "") -> Gpu:
     return gpu
 
 
+def lost(gpu: Gpu, expected: bool) -> Gpu:
+    return gpu._replace(on_bus_only=True, present=expected, denied_file="", fault=LOST)
+
+
 def missing(vendor: str, on_bus: list[str], known: list[Gpu], first: int) -> list[Gpu]:
     """Stand-ins for the GPUs that the bus has and the driver does not, numbered from `first`."""
     absent = [address for address in on_bus if address not in {gpu.address for gpu in known}]
     unplaced = sum(not gpu.address for gpu in known)  # each of these is one of the absent ones
+    if not absent[unplaced:]:
+        return []
+    # NVIDIA's container toolkit mounts a list with only the container's GPUs.
+    sees_all = (
+        all(gpu.present for gpu in known) and not os.path.ismount("/proc/driver/nvidia") and not sight().contained
+    )
+    models = {_model(gpu.address) for gpu in known}  # another model may be a display card that the driver refuses
     return [
-        Gpu(vendor, number, address, on_bus_only=True, fault=LOST)
+        lost(Gpu(vendor, number, address), sees_all and _model(address) in models)
         for number, address in enumerate(absent[unplaced:], first)
     ]
+
+
+def _model(address: str) -> str:
+    return read_or_empty(f"/sys/bus/pci/devices/{address}/device")

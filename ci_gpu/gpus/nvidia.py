@@ -50,7 +50,7 @@ def read(listed: list[Gpu]) -> Inventory:
     gpus = [part for n, gpu in enumerate(known) for part in _card(gpu._replace(number=n, driver=driver))]
     placed = {gpu.address for gpu in gpus}
     lost = [gpu for gpu in listed if gpu.address not in placed] if "" not in placed else []
-    gpus += [gpu._replace(number=n, on_bus_only=True, fault=bus.LOST) for n, gpu in enumerate(lost, count)]
+    gpus += [bus.lost(gpu._replace(number=n), gpu.present and not gpu.denied_file) for n, gpu in enumerate(lost, count)]
     return Inventory(tuple(gpus))
 
 

@@ -43,7 +43,7 @@ def combine(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> Invent
         known = [gpu._replace(number=first + gpu.number) for gpu in gpus]
         absent = bus.missing(vendor, on_bus[vendor], known, known[-1].number + 1 if known else first)
         if not known:  # with no word from the driver, the bus is all that we have
-            known, absent = [gpu._replace(on_bus_only=False) for gpu in absent], []
+            known, absent = [gpu._replace(on_bus_only=False, present=True) for gpu in absent], []
         known = [gpu._replace(fault=fault, used=None) if fault else gpu for gpu in known]
         whole = Inventory((*whole.gpus, *known, *absent), whole.fault or fault, whole.watchers | watchers)
     return whole

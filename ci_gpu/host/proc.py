@@ -115,8 +115,13 @@ def _argv(process: Process, folder: str) -> Process:
 
 def _devices(process: Process, folder: str) -> Process:
     opened, maps = _open_devices(folder), read_bytes(f"{folder}/maps")
-    mapped = frozenset(re.findall("(?m) " + _DEVICE, os.fsdecode(maps)) if b" /dev/" in maps else ())
-    return process._replace(devices=mapped | opened, mapped=mapped) if opened or mapped else process
+    if not opened and b" /dev/" not in maps:
+        return process
+    mapped = frozenset(re.findall("(?m) " + _DEVICE, os.fsdecode(maps)))
+    # By inode, since a semaphore is mapped under a temporary name.
+    shared = re.findall(rb" (\w+):(\w+) (\d+) +/dev/shm/", maps) if b" /dev/shm/" in maps else ()
+    segments = frozenset((os.makedev(int(major, 16), int(minor, 16)), int(inode)) for major, minor, inode in shared)
+    return process._replace(devices=mapped | opened, mapped=mapped, segments=segments)
 
 
 def _open_devices(folder: str) -> set[str]:

@@ -10,15 +10,16 @@ from ci_gpu.files import read_bytes
 from ci_gpu.model import Process, Registration
 
 
-def read_runner_file(root: str) -> dict[str, Any]:
-    """The `.runner` file, with keys in lower case: just-in-time runners capitalise them."""
-    facts = json.loads(read_bytes(f"{root}/.runner").decode("utf-8-sig"))
+def read_runner_file(root: str) -> tuple[str, dict[str, Any]]:
+    """The text of `.runner`, and its facts with keys in lower case: just-in-time runners capitalise them."""
+    text = read_bytes(f"{root}/.runner").decode("utf-8-sig")
+    facts = json.loads(text)
     if not isinstance(facts, dict):
         raise ValueError("not a JSON object")
-    return {key.lower(): value for key, value in facts.items()}
+    return text, {key.lower(): value for key, value in facts.items()}
 
 
-def registration(agent: Process) -> Registration | None:
+def registration(agent: Process, labelled: bool) -> Registration | None:
     """Of the runner that this Listener or Worker belongs to. May block."""
     try:
         program = os.readlink(f"/proc/{agent.pid}/exe")
@@ -28,10 +29,23 @@ def registration(agent: Process) -> Registration | None:
     if not os.path.isabs(program):
         return None
     root = os.path.dirname(os.path.dirname(program))
-    try:
-        # Another user's container has its own files under these paths.
-        facts = read_runner_file(prefix + root) if prefix or not agent.container else {}
-    except (OSError, ValueError):
-        facts = {}
-    work = os.path.normpath(os.path.join(root, str(facts.get("workfolder") or "_work")))
-    return Registration(root, str(facts.get("agentname") or ""), (work, os.path.realpath(work)))
+    if prefix or not agent.container:  # another user's container has its own files under these paths
+        try:
+            text, facts = read_runner_file(prefix + root)
+            work = _work(root, str(facts.get("workfolder") or "_work"))
+            return Registration(root, str(facts.get("agentname") or ""), work, _label(text) if labelled else "")
+        except (OSError, ValueError):
+            pass
+    return Registration(root, "", _work(root, "_work"))
+
+
+def _work(root: str, folder: str) -> tuple[str, str]:
+    path = os.path.normpath(os.path.join(root, folder))
+    return path, os.path.realpath(path)
+
+
+def _label(text: str) -> str:
+    """As the runner's DockerCommandManager makes it."""
+    import hashlib  # 3 ms that a host without containers need not spend
+
+    return hashlib.sha256(text.lower().encode()).hexdigest()[:6]

@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ci_gpu.ci import JOB_VARIABLES, RUNNER_NAMES, is_agent
-from ci_gpu.files import read_or_empty
+from ci_gpu.ci import RUNNER_NAMES, SHIMS, VARIABLES, is_agent
+from ci_gpu.files import list_or_empty, read_or_empty
 from ci_gpu.host import proc
-from ci_gpu.model import TICKS, Process, Sight
+from ci_gpu.host.clock import now
+from ci_gpu.model import TICKS, Process
 from ci_gpu.patience import gather
+from ci_gpu.patterns import matcher
+from ci_gpu.sight import sight
 from ci_gpu.table import Table
 
 PATIENCE = 2.0  # seconds, for the /proc files of a wedged process
-HOST_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, the same on every kernel
 
 
 class Scanner:
-    """`sweep` looks at every process while the driver is being asked; `table` then looks closer at some."""
+    """`sweep` looks at every process while the driver is being asked; `table` then looks closer at some.
 
-    def __init__(self, matches: Callable[[Process], object]) -> None:
-        self._matches = matches
+    Both give the scanner back, since under --sudo they work on a copy in another process.
+    """
+
+    def __init__(self, patterns: Sequence[str], me: int) -> None:
+        self._patterns, self._me, self._helper = patterns, me, 0
         self._found: dict[int, Process] = {}
         self._new: list[int] = []
         self._fresh: set[int] = set()
         self._blocked: set[tuple[int, int]] = set()
         self._taken = self._swept = 0
 
-    def sweep(self, helper: int) -> None:
+    def sweep(self, helper: int) -> Scanner:
         """`helper` is our own child, which has the GPUs open."""
-        earlier, self._taken = self._found, now()
+        earlier, self._taken, self._helper = self._found, now(), helper
         pids = [int(name) for name in os.listdir("/proc") if name.isdecimal() and int(name) != helper]
         answers = gather(proc.basics, pids, PATIENCE)
         self._found, unread = {}, []
@@ -46,29 +50,39 @@ class Scanner:
                 else:
                     unread.append(pid)
                 self._found[pid] = process
+        pid = os.getpid()
+        while pid != self._me and pid in self._found:  # sudo and the helper under it are part of us
+            pid = self._found.pop(pid).ppid
         self._fresh = set(unread)
         self._new = [pid for pid in unread if earlier and pid not in earlier]
         self._read(proc.with_devices, unread)
         self._swept = now()
+        return self
 
-    def is_stale(self, numbers: Collection[int]) -> bool:
+    def _is_stale(self, numbers: Collection[int]) -> bool:
         """Whether the driver took so long to answer that the sweep is old, or names a process begun since."""
         born = (number not in self._found and proc.owner_of_thread(number) == number for number in numbers)
         return now() - self._swept > TICKS or any(born)
 
-    def table(self, numbers: Collection[int], wanted: Collection[int] = ()) -> Table:
+    def table(self, numbers: Collection[int], wanted: Collection[int]) -> tuple[Scanner, Table]:
         """`numbers` are the driver's; `wanted` are further processes that need a verdict."""
+        if self._is_stale(numbers):
+            self.sweep(self._helper)
         owners = {number: number if number in self._found else proc.owner_of_thread(number) for number in numbers}
         threads = {number: owner for number, owner in owners.items() if owner in self._found}
         listed = {owner for owner in threads.values() if owner}
         self._read(proc.with_thread_devices, self._pick(listed, lambda process: not process.devices))
         # A rescan passes over bystanders' descriptors, so look again at all who may have changed.
-        suspects = {*listed, *wanted, *self._new, os.getpid()}
-        suspects.update(p.pid for p in self._found.values() if p.devices or p.stuck or is_agent(p) or self._matches(p))
+        suspects = {*listed, *wanted, *self._new, self._me}
+        matches = matcher(self._patterns)
+        suspects.update(
+            p.pid for p in self._found.values() if p.devices or p.stuck or p.name in SHIMS or is_agent(p) or matches(p)
+        )
         family = self._family(suspects)
         self._read(proc.with_devices, family - self._fresh)
-        self._read(_with_origins, family)
-        return self._snapshot({number: owner for number, owner in threads.items() if owner})
+        containers = any(process.name in SHIMS for process in self._found.values())
+        self._read(lambda process: _with_origins(process, containers), family)
+        return self, self._snapshot({number: owner for number, owner in threads.items() if owner})
 
     def _pick(self, pids: Iterable[int], test: Callable[[Process], bool]) -> list[int]:
         return [pid for pid in pids if pid in self._found and test(self._found[pid])]
@@ -78,7 +92,7 @@ class Scanner:
         table, tops = self._snapshot({}), []
         for pid in suspects & self._found.keys():
             tops.append([each for each in table.lineage(self._found[pid]) if each.pid != 1 or pid == 1][-1])
-        return {process.pid for process in table.tree(top for top in tops if top.pid != 1)} | {1, os.getpid()}
+        return {process.pid for process in table.tree(top for top in tops if top.pid != 1)} | {1, self._me}
 
     def _read(self, reader: Callable[[Process], Process | None], pids: Iterable[int]) -> None:
         found = self._found
@@ -95,25 +109,22 @@ class Scanner:
                 del found[pid]
 
     def _snapshot(self, threads: dict[int, int]) -> Table:
-        return Table(self._found.values(), os.getpid(), self._taken, _sight(self._found.get(1)), threads)
+        return Table(self._found.values(), self._me, self._taken, sight(), threads)
 
 
-def now() -> int:
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * TICKS)
-
-
-def _with_origins(process: Process) -> Process | None:
-    known = proc.with_origins(process, JOB_VARIABLES)
+def _with_origins(process: Process, containers: bool) -> Process | None:
+    known = proc.with_origins(process, VARIABLES)
     if known and known.name in RUNNER_NAMES:
         from ci_gpu.host.runner_folder import registration
 
-        return known._replace(registration=registration(known))
+        return known._replace(registration=registration(known, containers))
+    if known and known.pod:
+        return known._replace(pod_name=_pod_name(known))
     return known
 
 
-def _sight(init: Process | None) -> Sight:
-    """With hidepid, PID 1 is hidden like any other user's process."""
-    # A sandboxed machine boots in a PID namespace of its own; systemd leaves a note when it finds a container.
-    booted = init is not None and init.name == "systemd" and not os.path.exists("/run/systemd/container")
-    host = booted or os.readlink("/proc/self/ns/pid") == HOST_NAMESPACE
-    return Sight(whole=host and init is not None, contained=not host and init is not None)
+def _pod_name(process: Process) -> str:
+    """The kubelet keeps logs in NAMESPACE_NAME_UID."""
+    logs = (name.split("_") for name in list_or_empty("/var/log/pods"))
+    named = next(("/".join(parts[:-1]) for parts in logs if parts[-1] == process.pod), "")
+    return named or process.env.get("HOSTNAME") or process.pod

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER
-from ci_gpu.judge.ties import Job, State, Tie, enters_container, is_detached, is_orphan
-from ci_gpu.model import Process, Registration
+from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, might_have_started
+from ci_gpu.model import Container, Process, Registration
 from ci_gpu.table import Table
 
 TRACKING = "RUNNER_TRACKING_ID"
@@ -40,9 +40,8 @@ def tracking_id(env: Mapping[str, str]) -> str:
 
 def has_job_variables(env: Mapping[str, str]) -> bool:
     """A runner's name alone is not enough: runner images set it for the whole container. Gitea imitates the rest."""
-    return (
-        bool(tracking_id(env) or (env.get("RUNNER_NAME") and env.get("GITHUB_RUN_ID"))) and "GITEA_ACTIONS" not in env
-    )
+    in_job = env.get("GITHUB_RUN_ID") or env.get("GITHUB_ACTIONS")
+    return bool(tracking_id(env) or (env.get("RUNNER_NAME") and in_job)) and "GITEA_ACTIONS" not in env
 
 
 class GitHub:
@@ -63,19 +62,20 @@ class GitHub:
     def tie(self, process: Process) -> Tie | None:
         tie = self._tie(process)
         if tie and tie.own and self._after_job:
-            tie = tie._replace(state=State.ENDED, evidence=f"{tie.evidence}, whose work is over (--after-job)")
+            tie = tie.over()
         return tie and tie._replace(job=self._job(process.env), key=tracking_id(process.env))
 
     def could_own(self, top: Process) -> bool:
         if not self.mine and has_job_variables(self._me.env) and not self._table.sight.whole:
             return not self._after_job  # we run in a job whose start we cannot see
         return any(
-            enters_container(top, self._table)  # by `docker run` or `docker exec`
-            or top.cgroup == runner.agent.cgroup  # by sudo or `env -i`, under a runner started by hand
-            or (top.wiped and top.uid == runner.agent.uid and not top.service)
-            for runner in self.runners
-            if runner.busy_since(top.started) and not (self._after_job and runner is self.mine)
+            might_have_started(runner.agent, top, self._table) or top.env.get("RUNNER_NAME") == runner.folder.name
+            for runner in self._busy(top.started)
         )
+
+    def _busy(self, since: int) -> list[Runner]:
+        """The runners whose job was running then, and still has work to do."""
+        return [r for r in self.runners if r.busy_since(since) and not (self._after_job and r is self.mine)]
 
     def _tie(self, process: Process) -> Tie | None:
         key = tracking_id(process.env)
@@ -85,12 +85,19 @@ class GitHub:
             return self._running(runner, "it carries the tracking id of")
         if self._is_of_my_job(process):
             return Tie(State.RUNNING, "it carries the variables of this job", own=True)
+        if key and self._is_guest(process, key) and any(not runner.ids for runner in self._busy(process.started)):
+            return Tie(State.UNKNOWN, "it carries another job's id than its parent, and that may be a running one's")
         runners: list[Runner] = []
         sure, links = False, []
         if has_job_variables(process.env):
             runners, sure = self._named_by(process)
             links.append("carries a job's variables")
-        if process.service.startswith("actions.runner.") and not self._is_sidecar(process):
+        if process.box:
+            if makers := self._makers(process.box):
+                runners, sure = [runner for runner in runners if sure and runner not in makers] + makers, True
+                links.append("is a job's container, or mounts a runner's work folder")
+            process = process._replace(started=process.box.began)
+        elif process.service.startswith("actions.runner.") and not self._is_sidecar(process):
             in_unit = [runner for runner in self.runners if runner.agent.service == process.service]
             runners = [runner for runner in runners if sure and runner not in in_unit] + in_unit or runners
             sure = sure or bool(in_unit)
@@ -99,6 +106,16 @@ class GitHub:
             sure = True
             links.append("is an orphan of a runner's user, with a wiped environment and files in its work folder")
         return self._by_age(process, runners, sure, "it " + " and ".join(links)) if links else None
+
+    def _is_guest(self, process: Process, key: str) -> bool:
+        return any(tracking_id(each.env) not in ("", key) for each in self._table.lineage(process)[1:])
+
+    def _makers(self, box: Container) -> list[Runner]:
+        makers = [runner for runner in self.runners if runner.folder.label in box.labels]
+        makers = makers or [runner for runner in self.runners if runner.contains(box.mounts)]
+        if not makers and any(network.startswith("github_network_") for network in box.networks):
+            return self.runners  # a service container, of a runner whose label we do not know
+        return makers
 
     def _is_sidecar(self, process: Process) -> bool:
         """Whether the script that starts the runner started this too."""
@@ -133,7 +150,7 @@ class GitHub:
             return Tie(State.ENDED, f"{link}, and {when}")
         if not self._table.sight.whole:
             return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
-        if "kubepods" in process.cgroup or not is_detached(process, self._table):  # a job pod, or come by ssh
+        if process.pod or not is_detached(process, self._table):  # a job pod, or come by ssh
             return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
         return Tie(State.ENDED, f"{link}, and its runner is gone")
 

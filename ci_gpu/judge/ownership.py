@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
-from ci_gpu.ci import DISPLAY_SERVERS, GPU_DAEMONS, OTHER_AGENTS, is_agent
+from ci_gpu.ci import AGENT_SYSTEMS, DISPLAY_SERVERS, GPU_DAEMONS, is_agent
+from ci_gpu.judge import containers
+from ci_gpu.judge.agents import Agents
 from ci_gpu.judge.github import GitHub
-from ci_gpu.judge.ties import Job, State, System, Tie, is_detached
+from ci_gpu.judge.slurm import Slurm
+from ci_gpu.judge.ties import Job, State, System, Tie
 from ci_gpu.model import Process
+from ci_gpu.patterns import matcher
 from ci_gpu.settings import Settings
 from ci_gpu.table import Table
 
@@ -25,44 +29,61 @@ class Verdict(NamedTuple):
     in_doubt: bool = False  # it could be a running job's, so nothing ends it
     root: int = 0  # the top of a leftover's tree
     key: str = ""  # its job's id
+    kept: bool = False  # on purpose
+    ambient: bool = False
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether no scope may end it."""
+        return self.kind in (PROTECTED, LIVE) or self.in_doubt
 
 
 # What we have already resolved to end. A parent's death takes the evidence with it, but not the verdict.
 Condemned = Mapping[tuple[int, int], Verdict]
 
 
-def matcher(patterns: Sequence[str]) -> Callable[[Process], bool]:
-    compiled = [re.compile(pattern) for pattern in patterns]
-    return lambda process: any(each.search(" ".join(process.argv) or process.name) for each in compiled)
-
-
 class Ownership:
-    def __init__(self, table: Table, settings: Settings, condemned: Condemned) -> None:
-        self._table, self._condemned = table, condemned
+    def __init__(self, table: Table, settings: Settings, condemned: Condemned, since: int) -> None:
+        """`since` is when we first looked."""
+        self._table, self._condemned, self._since = table, condemned, since
         self.ended_keys = {verdict.key for verdict in condemned.values()} - {""}
-        self._is_wanted = matcher(settings.protect)
+        self._matches_protect = matcher(settings.protect)
+        agents = [process for process in table if is_agent(process)]
         self.github = GitHub(table, settings.after_job)
-        self._systems: list[System] = [self.github]
+        others = (Agents(system, table, agents, settings.after_job) for system in AGENT_SYSTEMS)
+        self._systems: list[System] = [self.github, *others, Slurm(table, agents)]
         self._ours = {process.pid for process in table.lineage(table.me)}
-        self._hosting = {each.pid for process in table if is_agent(process) for each in table.lineage(process)}
+        self._hosting = {each.pid for agent in agents for each in table.lineage(agent)}
         self._trees: dict[tuple[int, int], Tie] = {}
+        self._verdicts: dict[int, Verdict] = {}
 
     def verdict(self, process: Process, computes: bool = True) -> Verdict:
+        if process.pid not in self._verdicts:
+            self._verdicts[process.pid] = self._verdict(process)
+        verdict = self._verdicts[process.pid]
+        if verdict.kind == FOREIGN and not computes:
+            return verdict._replace(kind=MONITOR, evidence="it has device files, but no context, queue or memory")
+        return verdict
+
+    def neighbours_since(self) -> float:
+        """When the oldest running job that is not ours began, as far as agents' children show."""
+        tops = [child for pid in self._hosting for child in self._table.children(self._table.by_pid[pid])]
+        starts = [w.started for r in self.github.runners if r is not self.github.mine for w in r.workers]
+        verdicts = [(top, self.verdict(top)) for top in tops if top.ppid != 1]
+        starts += [top.started for top, each in verdicts if each.kind == LIVE and not each.own]
+        return min(starts, default=math.inf)
+
+    def _verdict(self, process: Process) -> Verdict:
         """The first rule that fits decides."""
         lineage = self._table.lineage(process)
         if reason := self._protection(lineage):
             return Verdict(PROTECTED, reason)
         claims = [claim for system in self._systems if (claim := self._claim(system, lineage))]
-        if agent := next((each for each in lineage if each.name in OTHER_AGENTS), None):
-            claims.append(Verdict(LIVE, f"it descends from {agent.name}"))
-        # The claim that spares it most wins.
-        verdict = min(claims, key=lambda each: (each.kind != LIVE, not each.in_doubt, each.kind), default=None)
-        if verdict and verdict.kind in (LIVE, LEFTOVER):
+        # Among the systems that know it, the one that spares it most has its way.
+        verdict = min(claims, key=lambda c: (c.ambient, c.kind != LIVE, not c.in_doubt, not c.kept), default=None)
+        if verdict and (verdict.is_wanted or verdict.kind == LEFTOVER):
             return verdict
-        verdict = self._condemned.get(process.key) or verdict or self._stranger(lineage)
-        if verdict.kind == FOREIGN and not computes:
-            return Verdict(MONITOR, "it has device files open, but no compute context, queue or memory")
-        return verdict
+        return self._condemned.get(process.key) or verdict or self._stranger(lineage)
 
     def _protection(self, lineage: list[Process]) -> str:
         process = lineage[0]
@@ -76,8 +97,11 @@ class Ownership:
             return "it is one of the GPU's own daemons"
         if process.name in DISPLAY_SERVERS:
             return "it is a display server"
-        if match := next(filter(self._is_wanted, lineage), None):
-            return "it matches --protect" if match is process else f"its ancestor, pid {match.pid}, matches --protect"
+        if any(map(containers.has_keep_label, lineage)):
+            return f"its container has the label {containers.KEEP_LABEL}"
+        if match := next(filter(self._matches_protect, lineage), None):
+            whose = "it" if match is process else "its container" if match.box else f"its ancestor, pid {match.pid},"
+            return f"{whose} matches --protect"
         return ""
 
     def _claim(self, system: System, lineage: list[Process]) -> Verdict | None:
@@ -90,20 +114,31 @@ class Ownership:
         tie = self._trees.get((id(system), root.pid)) or self._judge_tree(system, root, tie)
         self._trees[id(system), root.pid] = tie
         job = next((each.job for _, each in ties if each.job), tie.job)
-        evidence = tie.evidence if root is lineage[0] else f"it descends from pid {root.pid}: {tie.evidence}"
+        subject = "it" if root is lineage[0] else "its container" if root.box else f"its ancestor, pid {root.pid},"
+        evidence = subject + tie.evidence.removeprefix("it") if tie.evidence.startswith("it ") else tie.evidence
         if tie.state in (State.RUNNING, State.RECENT):
             own = tie.own or any(each.own and each.state is State.RUNNING for _, each in ties)
-            return Verdict(LIVE, evidence, job, own)
+            return Verdict(LIVE, evidence, tie.job or job, own, ambient=tie.ambient)
         if tie.state is State.UNKNOWN:
-            return Verdict(FOREIGN, evidence, job, in_doubt=True)
+            return Verdict(FOREIGN, evidence, job, in_doubt=True, ambient=tie.ambient)
         if any(map(system.keeps, chain)):
-            return Verdict(FOREIGN, "it was kept on purpose, by its RUNNER_TRACKING_ID", job)
-        if blind := next((each for each in chain if each.blocked and each.key not in self._condemned), None):
-            why = f"the /proc files of pid {blind.pid} do not answer, so it may have been kept on purpose"
+            return Verdict(FOREIGN, "it was kept on purpose, by a variable that it was started with", job, kept=True)
+        if any(map(containers.is_deployed, chain)):
+            return Verdict(
+                FOREIGN, "it is deployed on purpose: a Compose service with a restart policy", job, kept=True
+            )
+        if blind := next(filter(self._is_unreadable, chain), None):
+            why = f"we cannot read the variables of pid {blind.pid}, so it may have been kept on purpose"
             return Verdict(FOREIGN, why, job, in_doubt=True)
         # Our own shell, and what else it runs, are no part of a tree that we end.
         top = [each for each in chain[: chain.index(root) + 1] if each.pid not in self._ours][-1]
-        return Verdict(LEFTOVER, evidence, job, tie.own, root=top.pid, key=tie.key or ties[0][1].key)
+        key = tie.key or ties[0][1].key
+        return Verdict(LEFTOVER, evidence, job, tie.own, root=top.pid, key=key, ambient=tie.ambient)
+
+    def _is_unreadable(self, process: Process) -> bool:
+        """Another user's process is too, but no signal of ours would reach it."""
+        hidden = process.denied and not process.box and self._table.me.uid in (0, process.uid)
+        return (process.blocked or hidden) and process.key not in self._condemned
 
     def _tie(self, system: System, process: Process) -> Tie | None:
         earlier = self._condemned.get(process.key)
@@ -112,6 +147,8 @@ class Ownership:
         tie = system.tie(process)
         if tie and tie.key in self.ended_keys and tie.state in (State.RECENT, State.UNKNOWN):
             return tie._replace(state=State.ENDED, evidence="it carries the id of a job whose leftovers we ended")
+        if tie and tie.state is State.RECENT and self._condemned and process.started >= self._since:
+            return Tie(State.UNKNOWN, "it began while we were ending leftovers, and may be theirs or a running job's")
         return tie
 
     def _judge_tree(self, system: System, root: Process, tie: Tie) -> Tie:
@@ -121,18 +158,34 @@ class Ownership:
         members = self._table.tree([root], stop=system.is_boundary)
         ties = [(member, each) for member in members if (each := self._tie(system, member))]
         over = {each.key for _, each in ties if each.state is State.ENDED}
-        for member, each in ties:
+        for member, each in ties[1:]:
             # A member with no id, or with that of an ended job, is just a child that was started late.
             another = each.key not in over if each.key else each.job not in (None, tie.job)
             if each.state is State.RUNNING or (each.state is not State.ENDED and another and not each.refuted):
-                return each._replace(evidence=f"pid {member.pid} is in its tree: {each.evidence}", own=False)
+                return each._replace(evidence=f"pid {member.pid} is in its tree, and {each.evidence}", own=False)
+        if root.box and (reason := self._container_in_use(system, root, members)):
+            return Tie(State.UNKNOWN, f"it is an earlier job's, but {reason}", tie.job)
         return tie
 
+    def _container_in_use(self, system: System, shim: Process, members: list[Process]) -> str:
+        """Stopping a container ends all that is in it."""
+        for member in members[1:]:
+            if member.pid not in self._ours and (self._protection([member]) or system.keeps(member)):
+                return f"also holds pid {member.pid}, which is protected or kept"
+        return self._used_by_a_job(shim)
+
+    def _used_by_a_job(self, shim: Process) -> str:
+        visitors = containers.visitors(shim, self._table)
+        if any(system.could_own(visitor) for system in self._systems for visitor in visitors):
+            return "a running job may have entered it"
+        clients = containers.clients(shim, self._table)
+        ties = (system.tie(client) for client in clients for system in self._systems)
+        return "a running job uses it" if any(tie and tie.state is State.RUNNING for tie in ties) else ""
+
     def _stranger(self, lineage: list[Process]) -> Verdict:
-        process = lineage[0]
-        if process.blocked:
+        if lineage[0].blocked:
             return Verdict(FOREIGN, "its /proc files do not answer", in_doubt=True)
-        tops = [each for each in lineage if is_detached(each, self._table)]
-        if any(system.could_own(top) for system in self._systems for top in tops):
+        doubt = any(system.could_own(each) for system in self._systems for each in lineage if each.pid != 1)
+        if doubt or any(self._used_by_a_job(each) for each in lineage if each.box):
             return Verdict(FOREIGN, "nothing ties it to a job, but a running one could have started it", in_doubt=True)
         return Verdict(FOREIGN, "nothing ties it to a CI job")

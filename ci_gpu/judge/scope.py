@@ -74,25 +74,24 @@ def narrowed(scope: Scope, fit: Sequence[Gpu], environ: Mapping[str, str]) -> di
 def named(inventory: Inventory, names: Sequence[str], option: str) -> list[str]:
     found: list[str] = []
     for name in names:
-        if name.lower() == "all":
-            found += [gpu.id for gpu in inventory.gpus if gpu.present and not gpu.on_bus_only]
-            continue
-        gpus = _by_name(inventory.gpus, name)
-        if len({gpu.address or gpu.number for gpu in gpus}) > 1:
+        gpus = by_name(inventory.gpus, name)
+        if name.lower() != "all" and len({gpu.address or gpu.number for gpu in gpus}) > 1:
             raise UsageError(f"{option} names {name}, which fits several GPUs: give more of the UUID")
-        if not gpus and not inventory.fault:
-            gpus = _unnamed(inventory.gpus, name)
-            if not gpus:
-                known = ", ".join(gpu.id for gpu in inventory.gpus) or "none"
-                raise UsageError(f"{option} names {name}, but there is no such GPU; this host has: {known}")
+        # A dead driver gives no UUIDs or MIG instances, but the bus still says how many GPUs there are.
+        checkable = not inventory.fault or (name.isdigit() and inventory.gpus)
+        if not gpus and checkable and name.lower() != "all" and not (gpus := _unnamed(inventory.gpus, name)):
+            known = ", ".join(gpu.id for gpu in inventory.gpus) or "none"
+            raise UsageError(f"{option} names {name}, but there is no such GPU; this host has: {known}")
         found += [gpu.id for gpu in gpus]
     return found
 
 
-def _by_name(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
+def by_name(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
     if index := re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", name):
         return [g for g in gpus if g.number == int(index[1]) and (not index[2] or g.instance == int(index[2]))]
     name = name.lower()
+    if name == "all":
+        return [gpu for gpu in gpus if gpu.present]
     if re.match("(gpu|mig)-.", name):
         return [gpu for gpu in gpus if any(uuid.lower().startswith(name) for uuid in (gpu.uuid, gpu.parent_uuid))]
     return [gpu for gpu in gpus if gpu.file and os.path.basename(gpu.file).lower() == os.path.basename(name)]
@@ -106,14 +105,14 @@ def _unnamed(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
 def _apply(variable: str, text: str, vendor: str, gpus: Sequence[Gpu], order: Sequence[Gpu]) -> Scope:
     """As the runtimes do: integers index `order`, and the list ends at the first item that names nothing."""
     items: dict[str, str] = {}
-    for item in filter(None, map(str.strip, text.split(","))):
+    for item in map(str.strip, text.rstrip(", \r\n").split(",") if text.strip() else ()):
         if re.fullmatch("[0-9]{1,6}", item):
             found = list(order[int(item) : int(item) + 1])
         else:
-            found = _by_name(gpus, item)
+            found = by_name(gpus, item)
             found = found[:1] if len({gpu.address for gpu in found}) == 1 else [] if found else _unnamed(gpus, item)
         if not found:
-            note = f"{variable} names {item}, which is not one GPU of this job, so its list ends there."
+            note = f"{variable} names {item!r}, which is not one GPU of this job, so its list ends there."
             return Scope(tuple(items), variable, (Mask(vendor, variable, items),), () if item == "-1" else (note,))
         for gpu in found:
             items.setdefault(gpu.id, item)
@@ -121,47 +120,45 @@ def _apply(variable: str, text: str, vendor: str, gpus: Sequence[Gpu], order: Se
 
 
 def _nvidia(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> Scope:
-    seen = [gpu for gpu in gpus if not gpu.on_bus_only]
-    scope = Scope(tuple(gpu.id for gpu in seen))
-    given = _given_to_container(seen, environ.get(CONTAINER, ""))
+    scope = Scope(tuple(gpu.id for gpu in gpus))
+    given = _given_to_container(gpus, environ.get(CONTAINER, ""))
     if CUDA in environ:
-        cards = list({gpu.number: gpu for gpu in reversed(seen)}.values())[::-1]  # under MIG, each first instance
+        cards = list({gpu.number: gpu for gpu in reversed(gpus)}.values())[::-1]  # under MIG, each first instance
         scope = _apply(CUDA, environ[CUDA], NVIDIA, gpus, cards)
         counted = any(item.isdigit() for item in scope.masks[0].items.values())
         if counted and len({gpu.model for gpu in cards if gpu.model and gpu.instance is None}) > 1:
-            scope = scope if environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else _fastest_first(scope, seen)
+            scope = scope if environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else _fastest_first(scope, gpus)
     # CUDA itself never reads the container's variable, so its own mask wins where the two share nothing.
     if given is not None and (CUDA not in environ or given & set(scope.ids)):
         source = " and ".join(filter(None, (CONTAINER, scope.source)))
         scope = scope._replace(ids=tuple(each for each in scope.ids if each in given), source=source)
-    return scope._replace(masks=(*scope.masks, Mask(NVIDIA, CUDA, {gpu.id: gpu.uuid for gpu in seen})))
+    return scope._replace(masks=(*scope.masks, Mask(NVIDIA, CUDA, {gpu.id: gpu.uuid for gpu in gpus})))
 
 
-def _fastest_first(scope: Scope, seen: Sequence[Gpu]) -> Scope:
-    if len(scope.ids) == len(seen):
+def _fastest_first(scope: Scope, gpus: Sequence[Gpu]) -> Scope:
+    if len(scope.ids) == len(gpus):
         return scope._replace(masks=())  # all of them, whichever is which
     note = (
         f"On a host with mixed GPU models, the integers in {CUDA} could mean any GPU, so all must be fit. "
         "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or name the GPUs by UUID."
     )
-    return Scope(tuple(gpu.id for gpu in seen), CUDA, (), (*scope.notes, note), ambiguous=True)
+    return Scope(tuple(gpu.id for gpu in gpus), CUDA, (), (*scope.notes, note), ambiguous=True)
 
 
-def _given_to_container(seen: Sequence[Gpu], text: str) -> set[str] | None:
+def _given_to_container(gpus: Sequence[Gpu], text: str) -> set[str] | None:
     """What the variable names, if the container is privileged and sees more than that."""
     if text.strip().lower() == "none":
         return set()
     names = [name.strip().rpartition("=")[2] for name in text.split(",") if name.strip()]  # or nvidia.com/gpu=0
-    found = [_by_name(seen, name) for name in names]
+    found = [by_name(gpus, name) for name in names]
     ids = {gpu.id for gpus in found for gpu in gpus}
-    return ids if found and all(found) and len(ids) < len(seen) else None
+    return ids if found and all(found) and len(ids) < len(gpus) else None
 
 
 def _amd(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> Scope:
-    seen = [gpu for gpu in gpus if not gpu.on_bus_only]
-    order = [gpu for gpu in seen if not gpu.denied_file] or seen  # the runtime counts those that it can open
+    order = [gpu for gpu in gpus if not gpu.denied_file] or gpus  # the runtime counts those that it can open
     plain = Mask(AMD, ROCR, {gpu.id: str(n) for n, gpu in enumerate(order)})
-    scope = Scope(tuple(gpu.id for gpu in seen))
+    scope = Scope(tuple(gpu.id for gpu in gpus))
     for variable in (ROCR, HIP if HIP in environ else CUDA):
         if variable in environ:
             inner = _apply(variable, environ[variable], AMD, order, order)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from ci_gpu.ci import REAPERS
+from ci_gpu.ci import REAPERS, SHIMS
 from ci_gpu.model import Process
 from ci_gpu.table import Table
 
@@ -33,6 +33,10 @@ class Tie(NamedTuple):
     key: str = ""  # the job's id, if it carries one
     own: bool = False  # the job is the one that we run in
     refuted: bool = False  # it began during a running job, but carries another's id
+    ambient: bool = False  # the job hosts a CI agent, so any other system's word comes first
+
+    def over(self) -> Tie:
+        return self._replace(state=State.ENDED, evidence=f"{self.evidence}, whose work is over (--after-job)")
 
 
 class System(Protocol):
@@ -58,10 +62,20 @@ def enters_container(process: Process, table: Table) -> bool:
     """Whether an engine started it, as a container's first process or through `exec`."""
     parent = table.parent(process)
     if parent:
-        return bool(process.container) and process.container != parent.container
+        return parent.name in SHIMS or (bool(process.container) and process.container != parent.container)
     return process.pid != 1 and process.ppid == 0
 
 
 def is_detached(process: Process, table: Table) -> bool:
     """Whether its parent says nothing of who started it."""
     return is_orphan(process, table) or enters_container(process, table)
+
+
+def might_have_started(source: Process, top: Process, table: Table) -> bool:
+    """Whether a job that runs as `source` does could have started `top` and left no trace."""
+    return is_detached(top, table) and (
+        top.name in SHIMS  # by `docker run`
+        or enters_container(top, table)  # by `docker exec`
+        or top.cgroup == source.cgroup  # by sudo or `env -i`, under an agent started by hand
+        or (top.wiped and top.uid == source.uid and not top.service)
+    )

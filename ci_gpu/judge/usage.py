@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ci_gpu.judge.scope import by_name
 from ci_gpu.model import AMD, CONTROL_FILES, KFD_FILE, MIB, UVM_FILE, WSL_FILE, Account, Gpu, Inventory, Process
 from ci_gpu.table import Table
 
@@ -17,6 +18,8 @@ class Use(NamedTuple):
     seen: bool = True  # with the device open or mapped; without that it is never signalled
     listed: bool = True  # by the driver; if not, it may use only some of these GPUs
     vague: bool = False  # has the driver open, and we cannot tell for which GPU
+    guessed: bool = False  # it may be a mere monitor
+    working_on: tuple[str, ...] = ()  # of a container: those of its GPUs that it is seen to use
 
 
 class Usage(NamedTuple):
@@ -36,14 +39,18 @@ def attribute(inventory: Inventory, table: Table) -> Usage:
             else:
                 unowned[gpu.id].append(account)
     others = [process for process in table if process.devices and process.pid not in uses]
-    if not table.sight.whole:
-        _pair_by_age(inventory, table, others, uses, unowned)
     relatives = _relatives(table, uses)
-    suspect = {gpu.id for gpu in inventory.gpus if gpu.fault or unowned[gpu.id] or _unbooked(gpu) > IDLE_BYTES}
+    # Where memory lacks an owner, and whether the driver still lists one, which a forked child may have outlived.
+    suspect = {
+        gpu.id: bool(unowned[gpu.id])
+        for gpu in inventory.gpus
+        if gpu.fault or unowned[gpu.id] or _unbooked(gpu) > IDLE_BYTES
+    }
     watchers = frozenset() if table.sight.contained else inventory.watchers
     for process in others:
-        if process.pid not in uses:
-            uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid), suspect, watchers)
+        known = {} if process.pid in watchers else suspect
+        uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid, set()), known)
+    uses.update({shim.pid: _container(shim, inventory, table, uses) for shim in table if shim.box})
     return Usage(
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(accounts) for each, accounts in unowned.items()},
@@ -71,33 +78,6 @@ def _unbooked(gpu: Gpu) -> int:
     return (gpu.used or 0) - sum(account.size or 0 for account in gpu.accounts)
 
 
-def _maps_context(process: Process) -> bool:
-    return any(file == UVM_FILE or "renderD" in file for file in process.mapped)
-
-
-def _pair_by_age(
-    inventory: Inventory, table: Table, others: list[Process], uses: dict[int, Use], unowned: dict[str, list[Account]]
-) -> None:
-    """In a container the driver may give host PIDs.
-
-    If it lists just as many as we see contexts, they are ours, and PIDs rise with age on both sides.
-    """
-    gpus = [gpu for gpu in inventory.gpus if gpu.present]
-    numbers = sorted({account.number for gpu in gpus for account in unowned[gpu.id]})
-    contexts = {process.pid: process for process in others if _maps_context(process)}
-    for pid, process in list(contexts.items()):
-        if (parent := table.parent(process)) and parent.argv == process.argv and _maps_context(parent):
-            del contexts[pid]  # a fork, which shares its parent's
-    if len(numbers) != len(contexts):
-        return
-    owners = dict(zip(numbers, sorted(contexts.values(), key=lambda process: (process.started, process.pid))))
-    pairs = [(gpu, account, owners[account.number]) for gpu in gpus for account in unowned[gpu.id]]
-    if all(gpu.file in process.devices for gpu, _, process in pairs):
-        for gpu, account, process in pairs:
-            _book(uses, process.pid, gpu.id, account.size, True)
-            unowned[gpu.id].remove(account)
-
-
 def _relatives(table: Table, uses: Mapping[int, Use]) -> dict[int, set[str]]:
     """A launcher or a forked child has every GPU's file open for the sake of a listed process's GPUs."""
     found: dict[int, set[str]] = {}
@@ -108,20 +88,28 @@ def _relatives(table: Table, uses: Mapping[int, Use]) -> dict[int, set[str]]:
     return found
 
 
-def _unlisted(
-    process: Process, inventory: Inventory, relatives: set[str] | None, suspect: set[str], watchers: frozenset[int]
-) -> Use:
+def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspect: Mapping[str, bool]) -> Use:
     files = process.devices
-    opened = [gpu for gpu in inventory.gpus if gpu.file in files]
-    if not opened:
+    ids = [gpu.id for gpu in inventory.gpus if gpu.file in files]
+    has_context = UVM_FILE in process.mapped
+    if not ids:
         vendors = {vendor for vendor, control in CONTROL_FILES.items() if files & set(control)}
-        vendor_files = bool(vendors) and (not inventory.gpus or any(gpu.vendor in vendors for gpu in inventory.gpus))
-        computes = UVM_FILE in process.mapped or (bool(inventory.fault) and bool(files & {UVM_FILE, KFD_FILE}))
-        return Use({}, computes, listed=False, vague=vendor_files)
-    ids = [gpu.id for gpu in opened]
-    hinted = _maps_context(process) or bool(files & {UVM_FILE, WSL_FILE} or (inventory.fault and KFD_FILE in files))
-    if shared := [each for each in ids if each in (relatives or ())]:
-        return Use(dict.fromkeys(shared, 0), hinted)
-    if hinted and process.pid not in watchers and (likely := [each for each in ids if each in suspect]):
-        return Use(dict.fromkeys(likely), listed=False)
-    return Use(dict.fromkeys(ids, 0), UVM_FILE in process.mapped, listed=False)
+        ours = bool(vendors) and (not inventory.gpus or any(gpu.vendor in vendors for gpu in inventory.gpus))
+        return Use({}, has_context, listed=False, vague=ours)
+    maps = has_context or any("renderD" in file for file in process.mapped)
+    opens = bool(files & {UVM_FILE, KFD_FILE, WSL_FILE})  # as a forked child does, but some monitors too
+    if shared := [each for each in ids if each in relatives]:
+        return Use(dict.fromkeys(shared, 0), maps or opens)
+    if likely := [each for each in ids if each in suspect and (maps or WSL_FILE in files or (opens and suspect[each]))]:
+        return Use(dict.fromkeys(likely), listed=False, guessed=not maps)
+    return Use(dict.fromkeys(ids, 0), has_context, listed=False)
+
+
+def _container(shim: Process, inventory: Inventory, table: Table, uses: Mapping[int, Use]) -> Use:
+    """It has the GPUs that it was given, even before it opens one. Its memory is booked to its processes."""
+    assert shim.box
+    inside = [uses[each.pid] for each in table.tree([shim])[1:] if each.pid in uses]
+    working_on = tuple({gpu: 0 for use in inside if use.computes and not use.guessed for gpu in use.sizes})
+    given = [gpu.id for name in shim.box.gpus for gpu in by_name(inventory.gpus, name)]
+    sizes = dict.fromkeys([*given, *working_on], 0)
+    return Use(sizes, bool(working_on) or not inside, listed=False, working_on=working_on)

@@ -25,6 +25,8 @@ class View(NamedTuple):
     standings: tuple[Standing, ...]  # of the GPUs in scope
     needed: int  # fit GPUs
     runners: int
+    taken_ports: frozenset[int]
+    neighbours_since: float  # when the oldest of the other running jobs began
 
     @property
     def fit(self) -> list[Standing]:
@@ -48,11 +50,11 @@ def judge(
     inventory: Inventory, scope: Scope, table: Table, settings: Settings, condemned: Condemned, since: int
 ) -> View:
     usage = attribute(inventory, table)
-    roll = Roll(inventory, scope, table, usage.uses, settings, condemned)
+    roll = Roll(inventory, scope, table, usage.uses, settings, condemned, since)
     holders = roll.holders()
     on_gpu: Mapping[str, list[Holder]] = {gpu.id: [] for gpu in inventory.gpus}
     for holder in holders:
-        for each in holder.use.sizes:
+        for each in () if holder.process.box else holder.use.sizes:
             on_gpu[each].append(holder)
     standings = tuple(
         gate.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.sight, settings)
@@ -61,5 +63,10 @@ def judge(
     )
     # Dropping GPUs from an ambiguous scope could hand the job a neighbour's.
     needed = max(settings.min_gpus or 1, len(scope.ids) if scope.ambiguous or not settings.min_gpus else 0)
-    targets = tuple(roll.targets(holders, since))
-    return View(inventory, scope, table, tuple(holders), targets, standings, needed, len(roll.ownership.github.runners))
+    targets = tuple(roll.targets(holders))
+    ports = frozenset({*table.listeners, *(port for holder in holders for port in holder.ports)})
+    runners, neighbours = (
+        len(roll.ownership.github.runners),
+        roll.ownership.neighbours_since() if settings.sweep_shm else 0,
+    )
+    return View(inventory, scope, table, tuple(holders), targets, standings, needed, runners, ports, neighbours)

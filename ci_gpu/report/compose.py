@@ -11,7 +11,7 @@ from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA
 from ci_gpu.outcome import KILL, PREFLIGHT, STAGES, VERIFY, Outcome
-from ci_gpu.report import kill_findings, text
+from ci_gpu.report import host_findings, kill_findings, text
 from ci_gpu.report.gate_findings import GateFindings
 from ci_gpu.report.naming import Names
 from ci_gpu.report.value import (
@@ -39,13 +39,14 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
     no_gpu = last is not None and not (last.inventory.gpus or last.inventory.fault)
     passed = finished and last is not None and (last.enough or (no_gpu and settings.if_no_gpu == "skip"))
     gates = PREFLIGHT in stages
+    passed = passed and last is not None and not last.taken_ports
     code = cancelling.EXIT_STATUS if outcome.cancelled else int(gates and not passed and not settings.warn_only)
     level = ERROR if code == 1 else WARNING
 
     findings: dict[str, list[Finding]] = {stage: [] for stage in stages}
     report = Report(outcome.command, host, FAILED, "", code, "")
     if first and last:
-        names = Names(settings.full_details, last.table.taken)
+        names = Names(settings.full_details, first.table, last.table.taken)
         report = _with_facts(report, outcome, first, last, names)
         findings[stages[0]] += _forensics(first)
         findings[KILL if KILL in stages else stages[0]] += _kill(outcome, last, settings, names, host)
@@ -53,10 +54,17 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
             findings[VERIFY].append(Finding("memory", OK, f"{text.amount(report.freed_mib)} came back."))
         if finished:
             findings[stages[-1]] += GateFindings(outcome, last, settings, names, host, level)
+            findings[stages[-1]] += host_findings.ports(last, settings.port, names, level)
+            findings[stages[-1]] += host_findings.shared_memory(outcome.scratch, settings.sweep_shm)
+    findings[stages[0]] += (Finding(name, WARNING, *words) for name, *words in dict.fromkeys(outcome.problems))
     for number, stage in enumerate(stage for stage in stages if stage not in outcome.seconds):
         findings[stage].append(_unfinished(outcome, stage, SKIPPED if number else level))
 
-    reasons = [finding.reason for finding in findings[stages[-1]] if finding.name.startswith("GPU") and finding.reason]
+    reasons = [
+        finding.reason
+        for finding in findings[stages[-1]]
+        if finding.name.startswith(("GPU", "port")) and finding.reason
+    ]
     report = report._replace(
         reason=max(reasons, key=REASONS.index, default=""),
         stages=tuple(Stage(name, round(outcome.seconds.get(name, 0), 3), (*findings[name],)) for name in stages),
@@ -92,14 +100,14 @@ def _with_facts(report: Report, outcome: Outcome, first: View, last: View, names
             reason=standings[gpu.id].reason if gpu.id in standings else "",
         )
         for gpu in last.inventory.gpus
-        if gpu.id in standings or (gpu.present and not gpu.on_bus_only)
+        if gpu.id in standings or gpu.present
     )
     drops = [r.before_mib - r.after_mib for r in rows if r.in_scope and r.before_mib and r.after_mib is not None]
     return report._replace(
         scope=last.scope.source,
         gpus=rows,
         processes=_processes(outcome, first, last, names),
-        killed=sum(ending.gone and not ending.refused for ending in outcome.endings.values()),
+        killed=sum(e.gone and not e.refused and not e.holder.process.box for e in outcome.endings.values()),
         freed_mib=sum(max(drop, 0) for drop in drops),
     )
 
@@ -152,6 +160,8 @@ def _headline(report: Report, outcome: Outcome) -> str:
     total, fit = sum(row.in_scope for row in report.gpus), len(report.clean_gpus)
     headline = f"{fit} of {text.count(total, 'GPU')} {'is' if 1 in (fit, total) else 'are'} fit."
     headline = headline if total else "There is no GPU to judge."
+    if outcome.last and (ports := outcome.last.taken_ports):
+        headline += f" Port {text.some([str(port) for port in sorted(ports)])} is taken."
     if report.killed:
         headline += f" Ended {text.count(report.killed, 'process')} and freed {text.amount(report.freed_mib)}."
     return headline

@@ -99,7 +99,7 @@ class Log:
         for line, row in zip(self._table(head, rows), (None, *shown)):
             yield line
             if row:
-                facts = (row.job_url or row.job, row.container and f"container {row.container}")
+                facts = (row.job_url or row.job, row.container and f"in {row.container}")
                 yield self._paint(DIM, "      " + "; ".join(filter(None, (f"{row.fate}: {row.evidence}", *facts))))
         yield from _more(len(report.processes))
 

@@ -84,7 +84,7 @@ class GateFindings:
             return f"{cause} It {found[0]}.", found[1]
         verdict = holder.verdict
         if is_excused(holder):
-            return cause, "Run the check before the job starts its GPU work, or raise --max-used-mib."
+            return cause, "Its share would not count, but the driver does not say what it is: raise --max-used-mib."
         if verdict.kind == LEFTOVER:
             return cause, "`gpu-hygiene run` and `clean` end it, without --dry-run."
         if verdict.kind == LIVE:
@@ -92,10 +92,12 @@ class GateFindings:
         cause = f"{cause} It was spared: {verdict.evidence}."
         if verdict.in_doubt:
             return cause, "End it yourself, or wait for it with --wait-busy."
+        if holder.out_of_reach:
+            return cause, "We end nothing in pods. Delete the pod, if it should go."
         if not holder.use.seen:
-            return cause, "Ask its owner. To end it, run with --scope all as root: we have no permission to signal it."
+            return cause, "Ask its owner. We have no permission to signal it: to end it, set --scope all and --sudo."
         if not holder.endable:
-            return cause, "It may be working on a GPU that is not in scope, so end it yourself if it should go."
+            return cause, "Other work, or another GPU's, may depend on it, so end it yourself if it should go."
         return cause, "To end it, set --scope all. To run beside it, name it in --protect."
 
     def _held_by_nobody(self, standing: Standing, size: int) -> tuple[str, str]:

@@ -26,10 +26,14 @@ def obstacle(holder: Holder, ending: Ending | None, host: str) -> tuple[str, str
             f"is a zombie that its parent, pid {process.ppid}, has not reaped",
             "End or fix that parent; give a container an init, with `docker run --init`.",
         )
+    if holder.out_of_reach and holder.verdict.kind == LEFTOVER:
+        return "is in a pod, and we end nothing in pods", "Delete the pod."
+    if process.box:  # what its engine said is a finding of its own
+        return None
     if (ending and ending.refused) or (holder.verdict.kind == LEFTOVER and process.denied and not holder.use.seen):
         return (
             f"belongs to {process.user}, and we have no permission to signal it",
-            f"End it as root, with `sudo kill {process.pid}`.",
+            f"Set --sudo, or end it as root with `sudo kill {process.pid}`.",
         )
     if killed:
         return "has not exited yet, even after SIGKILL", f"Raise --kill-wait. If it stays, reboot {host}."
@@ -54,8 +58,9 @@ def ended(endings: Iterable[Ending], names: Names) -> Iterator[Finding]:
             remedy = "Stop it in the step that starts it."
             yield Finding(f"ended {tree[0].process.pid}", WARNING, message, remedy)
         else:
+            verb = "Stopped" if tree[0].process.box else "Ended"
             link = names.job(tree[0])[1]
-            yield Finding(f"ended {tree[0].process.pid}", NOTICE, f"Ended {_tree(tree, names)}. {link}".strip())
+            yield Finding(f"ended {tree[0].process.pid}", NOTICE, f"{verb} {_tree(tree, names)}. {link}".strip())
 
 
 def pending(targets: Iterable[Holder], names: Names, tried: bool) -> Iterator[Finding]:
@@ -69,7 +74,7 @@ def pending(targets: Iterable[Holder], names: Names, tried: bool) -> Iterator[Fi
 
 
 def _trees(holders: Iterable[Holder]) -> list[list[Holder]]:
-    """Each tree's members, the one with the most memory first."""
+    """Each tree's members, its container or else the one with the most memory first."""
     trees: dict[int, list[Holder]] = {}
     tree_of: dict[int, int] = {}
     for holder in holders:
@@ -77,7 +82,14 @@ def _trees(holders: Iterable[Holder]) -> list[list[Holder]]:
         tree_of[process.pid] = tree_of.get(process.ppid) or holder.verdict.root or process.pid
         trees.setdefault(tree_of[process.pid], []).append(holder)
     return [
-        sorted(tree, key=lambda each: (-sum(size or 0 for size in each.use.sizes.values()), not each.holds))
+        sorted(
+            tree,
+            key=lambda each: (
+                not each.process.box,
+                -sum(size or 0 for size in each.use.sizes.values()),
+                not each.holds,
+            ),
+        )
         for tree in trees.values()
     ]
 

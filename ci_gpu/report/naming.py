@@ -7,17 +7,33 @@ from ci_gpu.judge.ownership import LEFTOVER, LIVE
 from ci_gpu.model import TICKS
 from ci_gpu.report import redact, text
 from ci_gpu.report.value import ProcessRow
+from ci_gpu.table import Table
 
 
 class Names:
-    def __init__(self, full: bool, now: int) -> None:
-        self._full, self._now = full, now
+    def __init__(self, full: bool, table: Table, now: int) -> None:
+        self._full, self._table, self._now = full, table, now
 
     def command(self, holder: Holder) -> str:
+        if box := holder.process.box:
+            return f"container {box.name} ({redact.mask(box.image.partition('@')[0])})"
         return redact.command(holder.process.argv, holder.process.name, self._full)
 
     def short(self, holder: Holder) -> str:
-        return f"{text.shorten(self.command(holder), 200)} (pid {holder.process.pid})"
+        if box := holder.process.box:
+            return f"{self.command(holder)[:-1]}, {box.id[:12]})"
+        place = self.place(holder)
+        return f"{text.shorten(self.command(holder), 200)} (pid {holder.process.pid}{place and f', in {place}'})"
+
+    def place(self, holder: Holder) -> str:
+        """Its pod or container."""
+        process = holder.process
+        shim = self._table.container_of(process)
+        if shim and shim.box:
+            return f"container {shim.box.id[:12]} {shim.box.name} of {shim.box.image.partition('@')[0]}"
+        if process.pod:
+            return f"pod {process.pod_name or process.pod}"
+        return process.container and f"container {process.container[:12]}"
 
     def long(self, holder: Holder) -> str:
         """With whose it is."""
@@ -28,6 +44,8 @@ class Names:
             whose = f"left by {job or 'an ended job'}, started {text.age(self.age(holder))} ago"
         elif verdict.kind == LIVE:
             whose = f"of {job or 'a job'}, which is still running"
+        elif holder.process.box:
+            return self.short(holder)
         else:
             whose = f"of user {holder.process.user or '?'}"
         return f"{self.short(holder)}, {whose}"
@@ -55,7 +73,7 @@ class Names:
             age_seconds=self.age(holder),
             gpus=tuple(sizes),
             memory_mib=None if None in sizes.values() else text.mib(sum(size or 0 for size in sizes.values())),
-            container=process.container[:12],
+            container=self.place(holder),
             command=self.command(holder),
             kind=holder.verdict.kind,
             evidence=holder.verdict.evidence,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ci_gpu.report.text import shorten
 
@@ -12,7 +12,7 @@ HIDDEN = "***"
 BRIEF_LENGTH, FULL_LENGTH, MOST_READ = 160, 1000, 8000
 
 # Patterns stay uncompiled until a report has a process to show.
-_SECRET_WORD = r"(?:key|token(?!s|iz)|secret|passw(?:or)?d|pass(?:phrase)?\b|pwd|credential|auth|cookie|signature|dsn)"
+_SECRET_WORD = r"(?:key|token(?!iz)|secret|passw(?:or)?d|pass(?:phrase)?\b|pwd|credential|auth|cookie|signature|dsn)"
 _SECRET_NAME = rf"(?i){_SECRET_WORD}[\w.-]{{0,40}}"
 _SHAPES = (
     r"()\b(?:hf_|gh[pousr]_|github_pat_|glpat-|glrt-|sk-|[sr]k_live_|xox[a-z]-|nvapi-|pypi-|npm_|AIza)[\w-]{16,}",
@@ -27,8 +27,9 @@ _SHAPES = (
     rf"""(?i)((?<!\S)-[\w.-]{{0,40}}{_SECRET_WORD}[\w.-]{{0,40}}\s+)(?:"[^"]*"|'[^']*'|\S+)""",
     r"(?i)([?&]sig=|(?<!\S)(?:-u|--user)[\s=][^\s:]*:)\S+",
 )
-_INTERPRETER = r"(?:python|pypy)[\d.]*t?|(?:ba|da|z)?sh|node|perl|ruby|julia|Rscript"
-_LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "pytest", "mpirun", "mpiexec", "srun", "uv", "pt_elastic")
+_PYTHON, _SHELL = r"(?:python|pypy)[\d.]*t?", r"(?:ba|da|z)?sh"
+_TORCH_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+_LAUNCHERS = (*_TORCH_LAUNCHERS, "deepspeed", "accelerate", "pytest", "mpirun", "mpiexec", "srun", "uv", "node")
 _PLAIN = r"[\w.+:\[\]()-]{1,80}"
 
 
@@ -67,26 +68,41 @@ def _without_secret_values(words: list[str]) -> list[str]:
 def _brief(words: list[str]) -> list[str]:
     """The program, its script or module, and the names of options."""
     program = os.path.basename(words[0].partition("=")[0]) or "?"
-    interprets = bool(re.fullmatch(_INTERPRETER, program))
-    wants_script = interprets or program in _LAUNCHERS
+    words = words[1 : words.index("--", 1)] if "--" in words[1:] else words[1:]
+    scripts = dict(_scripts(program, words, 0))
     shown = [shorten(mask(program), 80)]
-    for before, word in zip(["", *words[1:]], words[1:]):
-        if word == "--":
-            break
+    for place, (before, word) in enumerate(zip(["", *words], words)):
         if _takes_secret(before):
             continue
         if option := re.match(r"--[A-Za-z][\w.-]{0,40}(?==|$)|-[A-Za-z]", word):
             shown.append(mask(option[0]))
-            if interprets and wants_script and re.fullmatch(r"-[a-zA-Z]*[ce]", word):  # code comes next
-                interprets = wants_script = False
-        elif wants_script and before not in ("-W", "-X"):
-            script = os.path.basename(word)
-            # A launcher's options have values, so there only a name that looks like a script is one.
-            certain = before == "-m" or (interprets and not before.startswith("--") and before != "-")
-            if re.fullmatch(_PLAIN, script) and (certain or script.endswith((".py", ".sh", ".js"))):
-                shown.append(mask(script))
-                wants_script = script in _LAUNCHERS or script.startswith("torch.distributed.")
-            elif interprets:
-                wants_script = False
-            interprets = False
+        if re.fullmatch(_PLAIN, scripts.get(place, "")):
+            shown.append(mask(scripts[place]))
     return shown
+
+
+def _scripts(program: str, words: list[str], start: int) -> Iterator[tuple[int, str]]:
+    """Where the program's script or module is, and its name; then that one's, if it is a launcher."""
+    python, shell = re.fullmatch(_PYTHON, program), re.fullmatch(_SHELL, program)
+    for place, word in enumerate(words[start:], start):
+        before = words[place - 1] if place > start else ""
+        if word == "-" or re.match(r"-[a-bd-ln-zA-VY]*c" if python else r"-[a-zA-Z]*[cs]" if shell else "$", word):
+            return  # the code is in the next word or on stdin, and what follows are its arguments
+        if python and (module := re.fullmatch(r"-[a-ln-zA-VY]*m(.+)", word)):
+            name = module[1]
+        elif word.startswith(("-", "+")):
+            continue
+        elif python or shell:
+            if re.fullmatch(r"--check.+|-\w*[WX]" if python else r"--.+file|[-+]\w*[oO]", before):  # an option's value
+                continue
+            name = os.path.basename(word)
+        elif program in _LAUNCHERS and (
+            word.endswith((".py", ".js")) or (before == "-m" and program in _TORCH_LAUNCHERS)
+        ):
+            name = os.path.basename(word)
+        else:
+            continue
+        yield place, name
+        if name in _LAUNCHERS:
+            yield from _scripts(name, words, place + 1)
+        return

@@ -71,7 +71,7 @@ def _lines(report: Report) -> Iterator[str]:
 
 
 def _process(row: ProcessRow) -> Sequence[str]:
-    container = f"<br>in container {escape(row.container)}" if row.container else ""
+    container = f"<br>in {escape(row.container)}" if row.container else ""
     return (
         *(f"<code>{escape(row.command)}</code>{container}", str(row.pid), escape(row.user)),
         *(text.age(row.age_seconds), ",".join(row.gpus), text.amount(row.memory_mib)),

@@ -6,11 +6,13 @@ import signal
 import time
 from collections.abc import Iterable
 
+from ci_gpu.ci import MPS_DAEMON
 from ci_gpu.host import signals
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
-from ci_gpu.model import Process
+from ci_gpu.model import Problem, Process
 from ci_gpu.outcome import Ending
+from ci_gpu.stages.containers import Stopping
 from ci_gpu.stages.session import Session
 
 # Seconds that a process found in state D gets, to show that it was only waiting for a disk.
@@ -23,11 +25,17 @@ def kill(session: Session, view: View) -> View:
     grace_ends = time.monotonic() + session.settings.term_grace
     give_up = grace_ends + session.settings.kill_wait
     while fresh := _new_targets(session, view):
-        round_ = _Round(session, fresh)
+        _end_mps_clients(session, view, fresh)
+        stopping = Stopping(session)
+        round_ = _Round(session, stopping.take(fresh, view.table))
         if round_.terminate(grace_ends):
             # While their parents live, children started since the last look can still be told for what they are.
-            round_.add(_new_targets(session, session.look()))
+            view = session.look()
+            round_.add(stopping.take(_new_targets(session, view), view.table))
         round_.finish(max(give_up, time.monotonic() + min(session.settings.kill_wait, STUCK_AFTER)))
+        began = time.monotonic()
+        stopping.finish()
+        give_up += time.monotonic() - began  # what a failed engine leaves must still get its signals
         view = session.look()
         if time.monotonic() > give_up + STUCK_AFTER:
             break
@@ -38,9 +46,24 @@ def _new_targets(session: Session, view: View) -> list[Holder]:
     return [holder for holder in view.targets if holder.process.key not in session.outcome.endings]
 
 
+def _end_mps_clients(session: Session, view: View, targets: list[Holder]) -> None:
+    daemons = [process for process in view.table if process.name.startswith(MPS_DAEMON)]
+    if not daemons:
+        return
+    from ci_gpu.host import mps
+
+    # The daemon's own variables may be closed to us, but its clients must have had the same one.
+    places = {each.env.get(mps.PIPES, "") for each in (*daemons, *(h.process for h in targets if h.holds))}
+    pids = {holder.process.pid for holder in targets}
+    complaints = [session.node.call(mps.terminate, pids, pipes) for pipes in sorted(places)[:3]]
+    if all(complaints):
+        message = f"MPS clients had to be ended without their control daemon: {complaints[0]}."
+        session.node.problems.append(Problem("MPS", message, "If other clients hang, restart the MPS daemon."))
+
+
 class _Round:
     def __init__(self, session: Session, targets: list[Holder]) -> None:
-        self._session, self._endings = session, session.outcome.endings
+        self._session, self._endings, self._call = session, session.outcome.endings, session.node.call
         self._processes: list[Process] = []
         self._stuck: set[tuple[int, int]] = set()
         self._began = time.monotonic()
@@ -71,7 +94,7 @@ class _Round:
     def _send(self, process: Process, number: signal.Signals) -> None:
         ending = self._endings[process.key]._replace(signal=number.name)
         self._endings[process.key] = ending  # first, so that a cancelled run still tells of it
-        if not signals.send(process, number):
+        if not self._call(signals.send, process, number):
             self._endings[process.key] = ending._replace(signal="", refused=True)
 
     def _wait(self, processes: Iterable[Process], deadline: float) -> bool:
@@ -79,13 +102,13 @@ class _Round:
         return not [process for process in processes if not self._wait_for(process, deadline)]
 
     def _wait_for(self, process: Process, deadline: float) -> bool:
-        if process.state == "D" and not signals.wait(process, min(deadline, self._began + STUCK_AFTER)):
-            now = signals.current(process)
+        if process.state == "D" and not self._call(signals.wait, process, min(deadline, self._began + STUCK_AFTER)):
+            now = self._call(signals.current, process)
             if now and now.state == "D" and now.cpu == process.cpu:
                 self._stuck.add(process.key)
         if process.key in self._stuck:
             deadline = 0
-        while not signals.wait(process, min(deadline, time.monotonic() + 1)):
+        while not self._call(signals.wait, process, min(deadline, time.monotonic() + 1)):
             if time.monotonic() >= deadline:
                 return False
             self._session.waiting(f"pid {process.pid} to exit")

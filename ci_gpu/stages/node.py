@@ -2,37 +2,93 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Collection
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from ci_gpu.ci import SHIMS
 from ci_gpu.gpus.probe import Probe
 from ci_gpu.host.scan import Scanner
-from ci_gpu.judge.ownership import matcher
-from ci_gpu.model import Inventory
+from ci_gpu.model import Inventory, Problem
 from ci_gpu.settings import Settings
 from ci_gpu.table import Table
 
+if TYPE_CHECKING:
+    from ci_gpu.host.engines import Engines
+    from ci_gpu.host.sudo import Root
+
+T = TypeVar("T")
 Waiting = Callable[[str], None]  # told, at least once a second, what we are waiting for
 
 
 class Node(Protocol):
+    is_real: bool  # whether its files are this machine's
+    problems: list[Problem]
+
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
         """`wanted` are PIDs that need a verdict even if they hold no GPU."""
 
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function of `ci_gpu.host` with all the rights that we have."""
+
 
 class ThisHost:
+    """What only some hosts and options need is imported when it is first needed."""
+
+    is_real = True
+
     def __init__(self, settings: Settings) -> None:
-        self._probe = Probe(settings.driver_timeout)
-        self._scanner = Scanner(matcher(settings.leftover))
+        self.problems: list[Problem] = []
+        self._settings = settings
+        self._probe = Probe(settings.driver_timeout)  # never as root: it judges what the job may open
+        self._scanner = Scanner(settings.leftover, os.getpid())
+        self._root: Root | None = None
+        self._engines: Engines | None = None
+        self._wants_root = settings.sudo and os.geteuid() != 0
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
         self._probe.ask()
-        self._scanner.sweep(self._probe.pid)
+        if self._wants_root:
+            self._become_root()
+        self._scanner = self.call(Scanner.sweep, self._scanner, self._probe.pid)
         inventory = self._probe.answer(waiting)
         numbers = {account.number for gpu in inventory.gpus for account in gpu.accounts}
-        if self._scanner.is_stale(numbers):
-            self._scanner.sweep(self._probe.pid)
-        return inventory, self._scanner.table(numbers, wanted)
+        listeners = self._listeners()
+        wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
+        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted)
+        table.listeners = listeners
+        return inventory, self._with_containers(table)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
+        return answer
 
     def close(self) -> None:
         self._probe.close()
+
+    def _become_root(self) -> None:
+        from ci_gpu.host.sudo import RefusedError, Root
+
+        self._wants_root = False
+        try:
+            self._root = Root()
+        except RefusedError as error:
+            message = f"--sudo cannot be used, so other users' processes are out of reach: {error}."
+            remedy = f"Let this user run {sys.executable} as root without a password (NOPASSWD in sudoers)."
+            self.problems.append(Problem("sudo", message, remedy))
+
+    def _listeners(self) -> dict[int, frozenset[int]]:
+        if not self._settings.port:
+            return {}
+        from ci_gpu.host import ports
+
+        return self.call(ports.listeners, self._settings.port)
+
+    def _with_containers(self, table: Table) -> Table:
+        if not any(process.name in SHIMS for process in table):
+            return table
+        from ci_gpu.host.engines import Engines
+
+        self._engines = self._engines or Engines(bool(self._root), self.problems)
+        return self._engines.describe(table)

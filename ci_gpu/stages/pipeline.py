@@ -10,6 +10,7 @@ from ci_gpu.errors import UsageError
 from ci_gpu.judge.view import View
 from ci_gpu.outcome import KILL, STAGES, VERIFY, Outcome
 from ci_gpu.settings import Settings
+from ci_gpu.stages import shared_memory
 from ci_gpu.stages.kill import kill
 from ci_gpu.stages.node import Node, Waiting
 from ci_gpu.stages.session import Session
@@ -24,7 +25,7 @@ STEPS: Mapping[str, Callable[[Session, View], View]] = {
 
 def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> Outcome:
     """Raises only UsageError: whatever else happens is part of the outcome, and gets reported."""
-    outcome = Outcome(command)
+    outcome = Outcome(command, node.problems)
     try:
         with cancellable():
             session, began = Session(node, settings, environ, waiting, outcome), time.monotonic()
@@ -32,6 +33,8 @@ def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node
             for stage in STAGES[command]:
                 if stage in STEPS:
                     view = STEPS[stage](session, view)
+                if stage == STAGES[command][-1] and node.is_real:
+                    shared_memory.tidy(session, view, may_delete=KILL in STAGES[command])
                 outcome.seconds[stage] = time.monotonic() - began - sum(outcome.seconds.values())
     except Cancelled:
         outcome.cancelled = True

@@ -15,16 +15,18 @@ class Session:
     def __init__(
         self, node: Node, settings: Settings, environ: Mapping[str, str], waiting: Waiting, outcome: Outcome
     ) -> None:
-        self._node, self._environ = node, environ
+        self.node, self._environ = node, environ
         self.settings, self.waiting, self.outcome = settings, waiting, outcome
 
     def look(self) -> View:
         """Observes and judges. The first look settles the scope."""
         outcome, settings = self.outcome, self.settings
         condemned = {key: ending.holder.verdict for key, ending in outcome.endings.items()}
-        inventory, table = self._node.observe([pid for pid, _ in condemned], self.waiting)
+        inventory, table = self.node.observe([pid for pid, _ in condemned], self.waiting)
         alive = {process.key for process in table if process.state != "Z"}
-        outcome.endings.update({key: each._replace(gone=key not in alive) for key, each in outcome.endings.items()})
+        outcome.endings.update(
+            {key: each._replace(gone=True) for key, each in outcome.endings.items() if key not in alive}
+        )
         if first := outcome.first:
             chosen, since = first.scope, first.table.taken
             inventory = view.including(inventory, first.inventory)

@@ -34,7 +34,7 @@ def verdict(*others, wrapper="bash", sight=Sight(), named="a"):  # noqa: B008
         process(99, 1, 900, cgroup="/user.slice/session-1.scope"),
     ]
     table = Table([*host, *others], 99, 1000, sight)
-    found = Ownership(table, Settings(), {}).verdict(table.by_pid[50])
+    found = Ownership(table, Settings(), {}, 1000).verdict(table.by_pid[50])
     return "in doubt" if found.in_doubt else found.kind
 
 
@@ -58,7 +58,7 @@ def test_a_parent_younger_than_its_child_is_a_namesake():
 
 def test_an_old_tree_that_works_for_the_running_job_is_spared_between_its_steps():
     server = process(50, 1, 300, env=job())
-    assert verdict(server, process(51, 50, 600, env=job(NEW))) == "live"
+    assert verdict(server, process(51, 50, 600, env=job(NEW))) == "in doubt"
     assert verdict(server, process(51, 50, 600, env=job(OLD))) == "leftover"
 
 

@@ -23,6 +23,12 @@ seeded = settings(derandomize=True, max_examples=200, deadline=None, database=No
         ("python -m torch.distributed.run --nnodes 1 a.py", "python -m torch.distributed.run --nnodes a.py"),
         ("torchrun --token hunter2.py", "torchrun --token"),
         ("mysql -phunter2 --password --hunter2 -- --hunter3", "mysql -p --password"),
+        ("python3 -mpkg.cli hunter2", "python3 -m pkg.cli"),
+        ("bash -s hunter2", "bash -s"),
+        ("bash -cx hunter2", "bash -c"),
+        ("bash --noprofile -eo pipefail x.sh hunter2", "bash --noprofile -e x.sh"),
+        ("node -p hunter2", "node -p"),
+        ("pytest -m hunter2", "pytest -m"),
         ("server hunter2.py", "server"),
         ("'ray::Worker hunter2 --key=hunter2'", "ray::Worker --key"),
         ("", "comm"),
@@ -36,6 +42,7 @@ def test_by_default_only_the_program_its_script_and_option_names_show(line, show
     "words",
     [
         "--api-key hunter2",
+        "--access-tokens=hunter2",
         "--HF_TOKEN=hunter2",
         "--password 'two hunter2'",
         "'--password=two hunter2'",
@@ -59,7 +66,7 @@ def test_full_details_mask_known_secret_shapes(words):
 
 
 def test_full_details_keep_what_only_sounds_like_a_secret():
-    line = "vllm --max-tokens 100 --tokenizer gpt2"
+    line = "vllm --tokenizer gpt2"
     assert command(line.split(), "", full=True) == line
 
 

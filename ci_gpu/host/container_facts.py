@@ -1,0 +1,65 @@
+"""What we keep of an engine's description of a container. Docker and Podman describe one alike."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from ci_gpu.ci import VARIABLES
+from ci_gpu.host.clock import ticks_at
+from ci_gpu.model import Container
+
+_GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
+
+
+def container(facts: dict[str, Any], engine: tuple[str, ...], started: int) -> Container:
+    config, host = facts.get("Config") or {}, facts.get("HostConfig") or {}
+    env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+    network = facts.get("NetworkSettings") or {}
+    bindings = [each for bound in (network.get("Ports") or {}).items() if "tcp" in bound[0] for each in bound[1] or ()]
+    mounts = [each["Source"] for each in facts.get("Mounts") or () if each.get("Source")]
+    return Container(
+        id=facts["Id"],
+        engine=engine,
+        name=facts["Name"].lstrip("/"),
+        image=facts.get("ImageName") or config.get("Image") or "",
+        # A restart by policy is no new beginning. One by hand is, and it resets the count.
+        began=min(started, ticks_at(_moment(facts["Created"]))) if facts.get("RestartCount") else started,
+        labels=frozenset(config.get("Labels") or ()),
+        mounts=tuple(map(os.path.normpath, mounts)),
+        networks=tuple(network.get("Networks") or ()),
+        ports=frozenset(int(each["HostPort"]) for each in bindings),
+        gpus=tuple(_gpus(host, env)),
+        restart=((host.get("RestartPolicy") or {}).get("Name") or "no"),
+        removes_itself=bool(host.get("AutoRemove")),
+        stops_by_term=str(config.get("StopSignal") or "TERM").removeprefix("SIG") in ("TERM", "15"),
+        health_check=" ".join((config.get("Healthcheck") or {}).get("Test") or ()),
+        env={name: value for name, value in env.items() if name in VARIABLES},
+    )
+
+
+def _moment(text: str) -> float:
+    """RFC 3339, with more decimals than Python reads."""
+    return datetime.strptime(re.sub(r"\.\d+", "", text), "%Y-%m-%dT%H:%M:%S%z").timestamp() + 1
+
+
+def _gpus(host: dict[str, Any], env: dict[str, str]) -> Iterator[str]:
+    """Indices, UUIDs, device files or "all"."""
+    for request in host.get("DeviceRequests") or ():
+        names = request.get("DeviceIDs") or ()
+        if request.get("Driver") == "cdi":
+            yield from (name.rpartition("=")[2] for name in names if "/gpu=" in name)
+        elif names or request.get("Count", 0) >= 0:
+            yield from names or map(str, range(request.get("Count", 0)))
+        else:
+            yield "all"
+    for device in host.get("Devices") or ():
+        paths = [device.get("PathOnHost", "").rstrip("/"), device.get("PathInContainer", "")]
+        if "/dev/dri" in paths:
+            yield "all"
+        yield from [path for path in paths if re.fullmatch(_GPU_FILE, path)][:1]
+    # CUDA images set the variable whether or not they get a GPU; only the vendor's runtime acts on it.
+    yield from env.get(f"{host.get('Runtime') or ''}_VISIBLE_DEVICES".upper(), "").replace(",", " ").split()

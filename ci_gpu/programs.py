@@ -1,0 +1,52 @@
+"""Runs another program, which can neither hang us nor keep the step's pipes open."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
+
+
+class Result(NamedTuple):
+    code: int | None  # None if it did not finish in time
+    out: str = ""
+    complaint: str = ""  # why it failed, in one line
+
+
+def find(name: str) -> str | None:
+    """The system's copy first: a job may have put anything on its PATH."""
+    return shutil.which(name, path=f"{SYSTEM_PATH}:{os.environ.get('PATH') or SYSTEM_PATH}")
+
+
+def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, feed: str = "") -> Result:
+    # Files, not pipes: a daemon that it starts would hold a pipe open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            child = subprocess.Popen(
+                argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
+            )
+        except OSError as error:
+            return Result(127, complaint=f"cannot run {os.path.basename(argv[0])}: {error.strerror}")
+        try:
+            child.communicate(feed.encode(), timeout)
+        except subprocess.TimeoutExpired:
+            return Result(None, complaint=f"no answer in {timeout:.0f} s")
+        finally:
+            if child.returncode is None:
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        said, complained = (_text(file) for file in (out, err))
+    last = complained.strip().splitlines()[-1:] or [f"exit status {child.returncode}"]
+    return Result(child.returncode, said, last[0][:300] if child.returncode else "")
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
