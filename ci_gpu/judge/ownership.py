@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
-from ci_gpu.ci import AGENT_SYSTEMS, DISPLAY_SERVERS, GPU_DAEMONS, is_agent
+from ci_gpu.ci import AGENT_SYSTEMS, DISPLAY_SERVERS, GPU_DAEMONS, SHIMS, is_agent
 from ci_gpu.judge import containers
 from ci_gpu.judge.agents import Agents
 from ci_gpu.judge.github import GitHub
@@ -144,7 +144,8 @@ class Ownership:
         earlier = self._condemned.get(process.key)
         if earlier and earlier.kind == LEFTOVER:
             return Tie(State.ENDED, earlier.evidence, earlier.job, earlier.key, earlier.own)
-        tie = system.tie(process)
+        # A shim that no engine has described has its daemon's variables, which say nothing of the container.
+        tie = None if process.name in SHIMS and not process.box else system.tie(process)
         if tie and tie.key in self.ended_keys and tie.state in (State.RECENT, State.UNKNOWN):
             return tie._replace(state=State.ENDED, evidence="it carries the id of a job whose leftovers we ended")
         if tie and tie.state is State.RECENT and self._condemned and process.started >= self._since:

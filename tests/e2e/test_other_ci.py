@@ -1,0 +1,150 @@
+"""GitLab, Buildkite, Jenkins and Slurm: an ended job's process goes, and a running job's stays."""
+
+import time
+import uuid
+
+import pytest
+
+from tests.sim import CI, ROOT
+from tests.sim.github import TICK
+
+
+class Agent:
+    def __init__(self, node, command, variables):
+        self.process, self.variables = node.service(command, uid=CI), variables
+
+    def job(self, number, **more):
+        """Its top shell, which lacks the job's variables itself, as GitLab's does."""
+        time.sleep(TICK)
+        shell = self.process.start("bash")
+        shell.env.update(self.variables(number), **more)
+        return shell
+
+
+def gitlab(node):
+    project = "https://gitlab.example/octo/trainer"
+    return Agent(
+        node,
+        "gitlab-runner run",
+        lambda n: {"CI_JOB_ID": str(n), "CI_PROJECT_URL": project, "CI_JOB_URL": f"{project}/-/jobs/{n}"},
+    )
+
+
+def buildkite(node):
+    return Agent(
+        node,
+        "buildkite-agent start",
+        lambda n: {
+            "BUILDKITE_JOB_ID": str(uuid.uuid4()),
+            "BUILDKITE_BUILD_NUMBER": str(n),
+            "BUILDKITE_PIPELINE_SLUG": "trainer",
+            "BUILDKITE_BUILD_URL": f"https://buildkite.example/octo/trainer/builds/{n}",
+        },
+    )
+
+
+def jenkins(node):
+    return Agent(
+        node,
+        "java -jar /opt/agent.jar",
+        lambda n: {
+            "JENKINS_NODE_COOKIE": str(uuid.uuid4()),
+            "JENKINS_URL": "https://jenkins.example/",
+            "NODE_NAME": "gpu",
+            "EXECUTOR_NUMBER": "0",
+            "JOB_NAME": "trainer",
+            "BUILD_NUMBER": str(n),
+            "BUILD_URL": f"https://jenkins.example/job/trainer/{n}/",
+        },
+    )
+
+
+def left_by(job, gpu):
+    process = job.start("python3 train.py").use(gpu)
+    job.exit()
+    return process
+
+
+def detached(job, gpu):
+    starter = job.start("sh")
+    process = starter.start("python3 serve.py", session=True).use(gpu)
+    starter.exit()
+    return process
+
+
+@pytest.mark.parametrize("system", [gitlab, buildkite, jenkins])
+def test_an_ended_jobs_process_is_ended_and_a_running_jobs_is_not(node, system):
+    gpus, agent = node.nvidia(2), system(node)
+    neighbour = agent.job(4100, EXECUTOR_NUMBER="1")
+    neighbour.start("pytest")
+    live = detached(neighbour, gpus[1])
+    old = agent.job(4101)
+    link = next(value for value in old.env.values() if "/4101" in value)
+    stale = left_by(old, gpus[0])
+    step = agent.job(4102).tool("run --scope all")
+    assert (step.code, stale.alive, live.alive) == (1, False, True)
+    assert link in step.log
+
+
+@pytest.mark.parametrize("system", [gitlab, buildkite, jenkins])
+def test_this_jobs_process_does_not_count_until_the_job_is_over(node, gpu, system):
+    job = system(node).job(1)
+    server = detached(job, gpu)
+    assert (job.tool("run").code, server.alive) == (0, True)
+    assert (job.tool("clean --after-job").code, server.alive) == (0, False)
+
+
+def test_a_gitlab_job_whose_shell_has_no_child_just_now_is_still_running(node, gpu):
+    agent = gitlab(node)
+    server = detached(agent.job(1), gpu)
+    assert (agent.job(2).tool("run --scope all").code, server.alive) == (1, True)
+
+
+def test_a_job_of_gitlabs_docker_executor_descends_from_no_agent_and_is_spared(node, gpu):
+    gitlab(node)
+    training = node.container(env={"CI_JOB_ID": "7"}).init.start("python3 train.py").use(gpu)
+    assert (node.login(ROOT).tool("run --scope all").code, training.alive) == (1, True)
+
+
+def test_an_engine_that_wiped_its_variables_is_known_by_the_agents_service(node, gpu):
+    agent = buildkite(node)
+    engine = left_by(agent.job(1), gpu).wipe_environment()
+    assert (agent.job(2).tool("run").code, engine.alive) == (0, False)
+
+
+@pytest.mark.parametrize("more", [{"EXECUTOR_NUMBER": "1"}, {"BUILD_ID": "dontKillMe"}])
+def test_jenkins_spares_another_executors_process_and_a_kept_one(node, gpu, more):
+    agent = jenkins(node)
+    process = left_by(agent.job(1, **more), gpu)
+    assert (agent.job(2).tool("run").code, process.alive) == (1, True)
+
+
+@pytest.fixture(params=["system.slice/slurmstepd.scope/job_{}", "slurm/uid_1500/job_{}"])
+def slurm_job(node, request):
+    def start(number, **env):
+        place = request.param.format(number)
+        daemon = node.init.start("slurmstepd", cgroup=f"{place}/step_0/slurm")
+        return daemon.start("bash", uid=CI, cgroup=f"{place}/step_0/user", env={"SLURM_JOB_ID": number, **env})
+
+    return start
+
+
+def test_a_slurm_job_lives_while_its_step_daemon_does(node, slurm_job):
+    gpus, ended = node.nvidia(2), slurm_job(11)
+    stale, live = left_by(ended, gpus[0]).wipe_environment(), detached(slurm_job(12), gpus[1]).wipe_environment()
+    ended.parent.exit()
+    step = node.login(ROOT).tool("run --scope all")
+    assert (step.code, stale.alive, live.alive) == (1, False, True)
+
+
+def test_a_slurm_job_outlives_the_ci_job_that_submitted_it(node, gpu, runner, slurm_job):
+    job = runner.job()
+    live = detached(slurm_job(12, **job.env), gpu)
+    job.exit()
+    assert (runner.job().tool("run --scope all").code, live.alive) == (1, True)
+
+
+def test_a_runner_inside_an_allocation_still_has_leftovers(node, gpu, slurm_job):
+    runner = node.runner(parent=slurm_job(12))
+    stale = runner.leftover(gpu)
+    assert (runner.job().tool("run").code, stale.alive) == (0, False)
