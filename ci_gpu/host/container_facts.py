@@ -43,7 +43,8 @@ def container(facts: dict[str, Any], engine: tuple[str, ...], started: int) -> C
 
 def _moment(text: str) -> float:
     """RFC 3339, with more decimals than Python reads."""
-    return datetime.strptime(re.sub(r"\.\d+", "", text), "%Y-%m-%dT%H:%M:%S%z").timestamp() + 1
+    decimals = "".join(re.findall(r"\.\d+", text))
+    return datetime.strptime(text.replace(decimals, ""), "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(decimals or 0)
 
 
 def _gpus(host: dict[str, Any], env: dict[str, str]) -> Iterator[str]:

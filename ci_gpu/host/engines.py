@@ -19,6 +19,7 @@ from ci_gpu.model import Container, Problem, Process
 from ci_gpu.table import Table
 
 PATIENCE = 3.0  # seconds for an engine to answer
+AS_ROOT = "sudo"  # as the first word of an engine's command
 
 
 class Engines:
@@ -53,7 +54,7 @@ class Engines:
         self._known.update(dict.fromkeys((shim.key for shim in shims.values()), None))
         complaint = f"the {engine} command is not installed"
         for command in self._commands(engine):
-            result = programs.run([*command, "container", "inspect", *shims], PATIENCE, _environment())
+            result = _run([*command, "container", "inspect", *shims], PATIENCE)
             try:
                 for facts in json.loads(result.out or "[]"):
                     shim = shims.pop(facts["Id"])
@@ -66,16 +67,26 @@ class Engines:
                 break
         if complaint:
             self._failed.add(engine)
-            message = f"Containers are running, but {engine} cannot say whose they are, so none is stopped: {complaint}"
+            message = (
+                f"{engine} cannot say whose the running containers are, so only their processes count: {complaint}"
+            )
             remedy = f"Check that `{engine} ps` works as this user; add the user to the engine's group, or use --sudo."
-            self._problems.append(Problem(engine, message.rstrip(".") + ".", remedy))
+            self._problems.append(Problem(engine, message.rstrip(".?") + ".", remedy))
 
     def _commands(self, engine: str) -> list[tuple[str, ...]]:
         if not (program := programs.find(engine)):
             return []
         socket = _environment().get("DOCKER_HOST") if engine == "docker" else None
         command = (program, "--host", socket) if socket else (program,)  # sudo would drop the variable
-        return [command, (programs.find("sudo") or "sudo", "-n", *command)] if self._sudo else [command]
+        return [command, (AS_ROOT, *command)] if self._sudo else [command]
+
+
+def _run(argv: list[str], timeout: float) -> programs.Result:
+    if argv[0] != AS_ROOT:
+        return programs.run(argv, timeout, _environment())
+    from ci_gpu.host import sudo
+
+    return sudo.run(argv[1:], timeout)
 
 
 def _environment() -> dict[str, str]:
@@ -95,7 +106,7 @@ def begin_stop(box: Container, grace: float, wait: float, for_good: bool, remove
     def work() -> None:
         for step in steps:
             timeout = PATIENCE + (math.ceil(grace) + wait if step[0] == "stop" else 0)
-            result = programs.run([*box.engine, *step, box.id], timeout, _environment())
+            result = _run([*box.engine, *step, box.id], timeout)
             # An old Podman cannot update the policy, and has no daemon to restart.
             if result.code is None or (
                 result.code and step[0] != "update" and "o such container" not in result.complaint

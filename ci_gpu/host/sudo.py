@@ -1,14 +1,17 @@
-"""Calls our own functions as root, in one helper started through `sudo -n`. It judges nothing and writes no report."""
+"""Calls our own functions as root, in a helper started through `sudo -n`. It judges nothing and writes no report."""
 
 from __future__ import annotations
 
 import os
 import pickle
 import select
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any, NoReturn
 
 from ci_gpu import programs
@@ -16,8 +19,6 @@ from ci_gpu import programs
 START_PATIENCE = 10.0  # sudo may be waiting for a directory service
 CALL_PATIENCE = 60.0  # every call has a shorter deadline of its own
 READY = b"gpu-hygiene\n"
-# -I and -B: root neither reads the caller's PYTHON variables nor leaves its bytecode in the caller's folders.
-START = "import sys; sys.path[:] = sys.argv[1:]; from ci_gpu.host.sudo import serve; serve()"
 
 
 class RefusedError(Exception):
@@ -29,10 +30,7 @@ class Root:
         sudo = programs.find("sudo")
         if not sudo:
             raise RefusedError("sudo is not installed")
-        package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        # Not the working folder, which `python -m` puts first, and which is the job's.
-        folders = [package, *(each for each in sys.path if each not in ("", os.getcwd()))]
-        command = [sudo, "-n", sys.executable, "-IBSc", START, *folders]
+        command = [sudo, "-n", *programs.own_command(__name__, "serve", "-B")]  # -B: no bytecode that is root's
         with tempfile.TemporaryFile() as complaints:
             # In a session of its own, it hears no Ctrl-C, and ends when we close its input.
             helper = subprocess.Popen(
@@ -48,20 +46,44 @@ class Root:
                 lines = complaints.read().decode(errors="replace").strip().splitlines()
                 raise RefusedError(lines[-1] if lines else "sudo gave no answer")
 
-    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: object, patience: float = CALL_PATIENCE) -> Any:
         pickle.dump((function, arguments), self._orders)
         self._orders.flush()
-        if not select.select([self._answers], [], [], CALL_PATIENCE)[0]:
+        if not select.select([self._answers], [], [], patience)[0]:
             raise TimeoutError("the helper that runs as root does not answer")
         answer = pickle.load(self._answers)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
+    def close(self) -> None:
+        self._orders.close()
+        self._answers.close()
+
+
+def run(argv: Sequence[str], timeout: float) -> programs.Result:
+    """In a helper of its own, so that several can run at once. Only root can end a root program that hangs."""
+    try:
+        with closing(Root()) as root:
+            result: programs.Result = root.call(programs.run, argv, timeout, patience=timeout + START_PATIENCE)
+            return result
+    except (RefusedError, OSError, EOFError) as error:
+        return programs.Result(1, complaint=f"sudo failed: {error}")
+
+
+def _interrupt_at_hang_up() -> None:
+    """So that no call, nor a program that it runs, outlives a cancelled caller."""
+    watch = select.poll()
+    watch.register(sys.stdin, select.POLLHUP)
+    watch.poll()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
 
 def serve() -> NoReturn:
     answers = sys.stdout.buffer
     try:
+        signal.signal(signal.SIGINT, lambda *_: sys.exit())
+        threading.Thread(target=_interrupt_at_hang_up, daemon=True).start()
         answers.write(READY)
         while True:
             answers.flush()
