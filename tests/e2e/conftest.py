@@ -1,4 +1,9 @@
+import functools
+
 import pytest
+
+from tests.sim.engines import Docker, Podman
+from tests.sim.sudo import set_sudoers, why_no_sudo
 
 pytest.register_assert_rewrite("tests.e2e.checks")
 
@@ -18,3 +23,28 @@ def gpu(node):
 @pytest.fixture
 def runner(node):
     return node.runner()
+
+
+def _started(engine, node):
+    if reason := engine.why_unavailable():
+        pytest.skip(reason)
+    return engine(node)
+
+
+@pytest.fixture
+def docker(node):
+    return _started(Docker, node)
+
+
+@pytest.fixture
+def podman(node):
+    return _started(Podman, node)
+
+
+@pytest.fixture
+def sudoers(node):
+    """Sets the node's rule. At first the runner's user may do anything."""
+    if reason := why_no_sudo():
+        pytest.skip(reason)
+    set_sudoers(node, "ci ALL=(ALL) NOPASSWD: ALL")
+    return functools.partial(set_sudoers, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 import uuid
@@ -22,7 +23,9 @@ class Runner:
         for folder in ("_temp", "_tool"):
             node.files.folder(f"{self.work}/{folder}", owner=self.uid)
         settings = {"agentId": next(node.numbers), "agentName": name, "gitHubUrl": "https://github.com/octo"}
-        node.files.write(f"{self.folder}/.runner", json.dumps({**settings, "workFolder": "_work"}).encode("utf-8-sig"))
+        text = json.dumps({**settings, "workFolder": "_work"})
+        node.files.write(f"{self.folder}/.runner", text.encode("utf-8-sig"))
+        self.label = hashlib.sha256(text.lower().encode()).hexdigest()[:6]  # on its job and service containers
         self.script = (parent or node.init).start(
             f"/bin/bash {self.folder}/{'run.sh' if parent else 'runsvc.sh'}",
             uid=self.uid,

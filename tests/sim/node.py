@@ -174,6 +174,19 @@ class Node:
         undo.callback(thread.join)
         undo.callback(closing.set)
 
+    @property
+    def proc(self) -> Path:
+        """The node's /proc, seen from the test."""
+        return Path(f"/proc/{self.init.machine_pid}/root/proc")
+
+    def command_lines(self) -> list[str]:
+        """Of every process, also those that real programs have started."""
+        found = []
+        for file in self.proc.glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                found.append((file / "cmdline").read_text(errors="replace").replace("\0", " "))
+        return found
+
     def mount_proc(self, process: Process, root="", options: str = "") -> None:
         process.mount("proc", f"{root}/proc", "proc", options=options)
         process.bind(f"{root}/sim/kept", f"{root}/proc/driver")
