@@ -13,6 +13,9 @@ inputs:
   python:
     description: >-
       Python 3.9 or newer, as a path or a name on PATH. By default, python3 in /usr/local/bin or /usr/bin.
+  github-token:
+    description: >-
+      A secret token that may manage this runner's labels, for `quarantine-label`. GITHUB_TOKEN may not.
 
   # The options have no `default:`, since it would mask a GPU_HYGIENE_<NAME> variable set by the job or the runner.
   scope:
@@ -78,6 +81,30 @@ inputs:
   port:
     description: >-
       TCP ports that must be free. A leftover that listens on one is ended.
+  skip-check:
+    description: >-
+      Health checks to turn off, by name.
+  runner-dir:
+    description: >-
+      The runner's folder, for quarantine. By default, that of the runner which has this job.
+  quarantine-label:
+    description: >-
+      On a fault that the next job would meet too, take this label off the runner. Needs a token.
+  token-file:
+    description: >-
+      A file with the token for `quarantine-label`.
+  webhook-file:
+    description: >-
+      A file with the URL of a Slack-compatible webhook, which is told of such faults.
+  on-unhealthy:
+    description: >-
+      A shell command to run on such a fault, before one more look.
+  on-unhealthy-timeout:
+    description: >-
+      Seconds, at most, for that command. Default 120.
+  metrics:
+    description: >-
+      Where to write a Prometheus textfile.
   junit:
     description: >-
       Where to write the JUnit report. By default, a new file in the runner's temp folder.
@@ -153,6 +180,15 @@ runs:
         INPUT_SUDO: ${{ inputs.sudo }}
         INPUT_SWEEP_SHM: ${{ inputs.sweep-shm }}
         INPUT_PORT: ${{ inputs.port }}
+        INPUT_SKIP_CHECK: ${{ inputs.skip-check }}
+        INPUT_RUNNER_DIR: ${{ inputs.runner-dir }}
+        INPUT_QUARANTINE_LABEL: ${{ inputs.quarantine-label }}
+        INPUT_TOKEN_FILE: ${{ inputs.token-file }}
+        INPUT_WEBHOOK_FILE: ${{ inputs.webhook-file }}
+        INPUT_ON_UNHEALTHY: ${{ inputs.on-unhealthy }}
+        INPUT_ON_UNHEALTHY_TIMEOUT: ${{ inputs.on-unhealthy-timeout }}
+        INPUT_METRICS: ${{ inputs.metrics }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import MutableMapping
 
+SECRETS = ("GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL")
 _NOT_OPTIONS = ("COMMAND", "PYTHON")
 _REPORT_SUFFIXES = {"GPU_HYGIENE_JUNIT": "xml", "GPU_HYGIENE_JSON": "json"}
 

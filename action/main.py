@@ -33,6 +33,7 @@ def main(command: str, level: str) -> int:
     from action import StartupError, inputs, layout
 
     inputs.export_options(os.environ, command)
+    secrets = {name: os.environ.pop(name) for name in inputs.SECRETS if name in os.environ}  # Not for pip.
     # As an exception, cancellation also ends pip and removes what it wrote.
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -42,6 +43,7 @@ def main(command: str, level: str) -> int:
     except KeyboardInterrupt:
         return 130
     signal.signal(signal.SIGTERM, on_sigterm)
+    os.environ.update(secrets)
 
     sys.path[-1:] = folders
     sys.dont_write_bytecode = ROOT in folders or layout.bundle(ROOT) in folders

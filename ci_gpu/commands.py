@@ -1,11 +1,14 @@
-"""What each command does, from settings to exit status."""
+"""What the checking commands do, from settings to exit status."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import MutableMapping
+from contextlib import closing, suppress
 
+from ci_gpu.cancelling import Cancelled, cancellable
+from ci_gpu.credentials import TOKEN, WEBHOOK, Credentials
+from ci_gpu.errors import UsageError
 from ci_gpu.report.compose import compose
 from ci_gpu.report.console import Progress
 from ci_gpu.report.publish import publish
@@ -14,7 +17,17 @@ from ci_gpu.stages import pipeline
 from ci_gpu.stages.node import ThisHost
 
 
-def check(command: str, settings: Settings, environ: Mapping[str, str]) -> int:
+def check(command: str, settings: Settings, environ: MutableMapping[str, str]) -> int:
+    secrets = Credentials(environ)
+    if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
+        raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     with closing(ThisHost(settings)) as node:
         outcome = pipeline.run(command, settings, environ, node, Progress())
-    return publish(compose(outcome, settings, environ, os.uname().nodename), settings, environ)
+    report = compose(outcome, settings, environ, os.uname().nodename)
+    reacts = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
+    if reacts and command in ("run", "restore") and outcome.finished and outcome.last:
+        from ci_gpu.runner.reactions import Reactions
+
+        with suppress(Cancelled), cancellable():
+            report = report.adding(Reactions(report, settings, secrets, environ).carry_out(outcome.last.own_runner))
+    return publish(report, settings, environ)

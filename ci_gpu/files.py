@@ -33,3 +33,18 @@ def list_or_empty(path: str) -> list[str]:
         return sorted(os.listdir(path))
     except OSError:
         return []
+
+
+def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
+    """In one step, so that no reader sees half of it. A file that was there keeps its mode."""
+    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(draft, "xb") as file:
+            os.fchmod(file.fileno(), os.stat(path).st_mode & 0o777 if os.path.exists(path) else mode)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)

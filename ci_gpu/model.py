@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MIB = 1 << 20
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -15,12 +15,25 @@ UVM_FILE = "/dev/nvidia-uvm"
 KFD_FILE = "/dev/kfd"
 # Device files that lead to a vendor's driver rather than to one GPU.
 CONTROL_FILES = {NVIDIA: ("/dev/nvidiactl", UVM_FILE, WSL_FILE), AMD: (KFD_FILE,)}
+HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}  # NVML's clock events
+CHECK_NAMES = (
+    *("recovery-action", "row-remapping", "retired-pages", "ecc", "fabric", "slowdown", "temperature", "xid"),
+    *("pcie-link", "nvlink", "persistence", "ras", "bad-pages", "kernel-log", "bus"),
+)
 
 
 class Fault(NamedTuple):
     reason: str  # "driver" or "hardware"
     cause: str
     remedy: str
+    may_be_set_up: bool = False  # the job may just not have been given a GPU
+
+
+class Unread(NamedTuple):
+    """In place of a health reading. Without a fault, the check is skipped."""
+
+    why: str
+    fault: Fault | None = None
 
 
 class Account(NamedTuple):
@@ -47,6 +60,7 @@ class Gpu(NamedTuple):
     used: int | None = None  # None only with a fault
     accounts: tuple[Account, ...] = ()
     fault: Fault | None = None
+    readings: Mapping[str, Any] = {}  # by health check
 
     @property
     def id(self) -> str:

@@ -14,6 +14,7 @@ STAGES = {
     "status": (FORENSICS,),
     "clean": (FORENSICS, KILL, VERIFY),
     "preflight": (PREFLIGHT,),
+    "restore": (PREFLIGHT,),
 }
 BY_ENGINE = "its engine"  # in place of a signal's name
 
@@ -23,6 +24,14 @@ class Scratch(NamedTuple):
     left: tuple[Segment, ...] = ()
     used: int = 0  # of /dev/shm
     total: int = 0
+
+
+class Remedy(NamedTuple):
+    """What became of the --on-unhealthy command."""
+
+    faults: dict[str, str]
+    code: int | None  # None if it ran out of time
+    seconds: float
 
 
 class Ending(NamedTuple):
@@ -45,3 +54,8 @@ class Outcome:
         self.scratch = Scratch()
         self.cancelled = False
         self.crash = ""
+        self.remedy: Remedy | None = None
+
+    @property
+    def finished(self) -> bool:
+        return len(self.seconds) == len(STAGES[self.command])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Callable
 
@@ -56,6 +57,26 @@ def flag(text: str) -> bool:
 
 def items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+
+
+def names(*known: str) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(choice(*known)(name.replace("_", "-")) for name in items(text) or [text])
+
+
+def path(text: str) -> str:
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def paths(text: str) -> tuple[str, ...]:
+    """A list, unless the line is one path that has a blank or a comma in it."""
+    lines = filter(None, map(str.strip, text.splitlines()))
+    return tuple(path(each) for line in lines for each in ([line] if os.path.exists(path(line)) else items(line)))
+
+
+def label(text: str) -> str:
+    if not re.fullmatch(r"[^,\x00-\x1f]{1,256}", text) or not text.strip("."):
+        raise ValueError("expected one label")
+    return text
 
 
 def ports(text: str) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -50,3 +51,12 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
+
+
+def own_command(module: str, function: str, *flags: str) -> list[str]:
+    """Starts a function of this very installation, whatever the variables and the working folder will be."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    # Not the working folder, which `python -m` puts first, and which is the job's.
+    folders = [*dict.fromkeys([package, *(each for each in sys.path if each not in ("", os.getcwd()))])]
+    code = f"import sys; sys.path[:] = {folders!r}; from {module} import {function}; {function}()"
+    return [sys.executable, *flags, "-ISc", code]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ci_gpu import parsing
 from ci_gpu.errors import UsageError
+from ci_gpu.model import CHECK_NAMES
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -96,9 +97,22 @@ class Settings:
     port: tuple[int, ...] = option(
         (), parsing.ports, "N", "Fail if this TCP port is taken; end a leftover that has it."
     )
+    skip_check: tuple[str, ...] = option((), parsing.names(*CHECK_NAMES), "NAME", "Turn a health check off.")
+    runner_dir: tuple[str, ...] = option((), parsing.paths, "PATH", "A runner's folder, for hooks and quarantine.")
+    quarantine_label: str = option("", parsing.label, "LABEL", "On a lasting fault, take this label off the runner.")
+    token_file: str = option("", parsing.path, "PATH", "Has the GitHub token; or set GPU_HYGIENE_GITHUB_TOKEN.")
+    webhook_file: str = option("", parsing.path, "PATH", "Has the webhook's URL; or set GPU_HYGIENE_WEBHOOK_URL.")
+    on_unhealthy: str = option("", str, "COMMAND", "On a lasting fault, run this in a shell, then look once more.")
+    on_unhealthy_timeout: float = option(120.0, parsing.timeout, "SECONDS", "Longest wait for that command.")
+    metrics: str = option("", parsing.path, "PATH", "Write a Prometheus textfile.")
     junit: str = option("", str, "PATH", "Write a JUnit XML report.")
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
+
+    @property
+    def may_react(self) -> bool:
+        """Whether a fault may change the runner or the host."""
+        return not (self.dry_run or self.warn_only)
 
 
 def options_of(kind: Any) -> list[Option]:

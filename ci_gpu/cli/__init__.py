@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from ci_gpu import __version__, cancelling, commands
-from ci_gpu.cli import options
+from ci_gpu.cli import hook, options
 from ci_gpu.errors import UsageError
 from ci_gpu.report import console, redact
 from ci_gpu.report.text import sanitise
@@ -22,6 +22,7 @@ CHECKS = {
     "status": "Show the GPUs and who holds them. Changes nothing.",
     "clean": "End leftovers and wait for their memory. Best effort: exits 0.",
     "preflight": "Gate only. Changes nothing and waits for nothing. Exits 1 if the GPUs are not fit.",
+    "restore": "Gate, and if the GPUs are fit, put the runner's --quarantine-label back.",
 }
 
 
@@ -39,6 +40,9 @@ for _name, _help in CHECKS.items():
     cli.add_command(
         click.Command(_name, callback=_check, params=options.parameters(Settings), help=_help, epilog=VARIABLES)
     )
+
+
+cli.add_command(hook.hook)
 
 
 @cli.command()

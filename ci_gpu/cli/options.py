@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ci_gpu import settings
+from ci_gpu import parsing, settings
 
 S = TypeVar("S")
 
@@ -29,3 +29,17 @@ def parameters(kind: object) -> list[click.Parameter]:
 def load(kind: Callable[..., S], values: Mapping[str, Any]) -> S:
     given = {name: "\n".join(value) if isinstance(value, tuple) else str(value or "") for name, value in values.items()}
     return settings.load(kind, given, os.environ)
+
+
+def repeat(kind: object, values: Mapping[str, Any], loaded: object, leave_out: str) -> list[str]:
+    """The options that were given, as words for a command that runs later and in another folder."""
+    words = []
+    for each in settings.options_of(kind):
+        value = values[each.name]
+        if not value or each.name == leave_out:
+            continue
+        if each.parse is parsing.path:
+            value = getattr(loaded, each.name)
+        texts = value if isinstance(value, tuple) else [value]
+        words += [f"{each.switch}={text}" if each.metavar else each.switch for text in texts]
+    return words

@@ -79,6 +79,9 @@ class DemoNode:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
+    def release(self) -> None:
+        """The simulated driver needs no letting go."""
+
     def running(self) -> list[str]:
         found = [part for part, child in zip(CAST, self._children) if child.poll() is None]
         return [f"{part.command} (run {part.run})" for part in found if part.run or part.gpu is not None]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Collection
 
 from ci_gpu.files import list_or_empty, read_or_empty, read_text
-from ci_gpu.gpus import bus
+from ci_gpu.gpus import amd_health, bus
 from ci_gpu.model import AMD, KFD_FILE, Account, Fault, Gpu, Inventory
 
 KFD = "/sys/class/kfd/kfd"
@@ -15,16 +16,19 @@ NO_DRIVER = Fault(
     "the amdgpu driver is not loaded, or has started no GPU",
     "Look in the kernel log for the cause, then run `modprobe amdgpu` or reboot the host.",
 )
-NO_KFD = Fault("driver", f"the job has no {KFD_FILE}", f"In a container, add `--device {KFD_FILE} --device /dev/dri`.")
+NO_KFD = Fault(
+    "driver", f"the job has no {KFD_FILE}", f"In a container, add `--device {KFD_FILE} --device /dev/dri`.", True
+)
 
 
-def read(on_bus: list[str], root: str = "") -> Inventory:
+def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inventory:
     nodes = _nodes(root)
     if not nodes:
         return Inventory(fault=NO_DRIVER if on_bus else None)
     driver = read_or_empty(f"{root}/sys/module/amdgpu/version") or f"in Linux {os.uname().release}"
     cards = Counter(_card(facts) for _, facts in nodes if isinstance(facts, dict))
     gpus, watchers = [], set(_numbers(f"{root}{KFD}/proc"))
+    health: dict[str, dict[str, object]] = {}
     for number, (folder, facts) in enumerate(nodes):
         gpu = Gpu(AMD, number, driver=driver)
         if isinstance(facts, PermissionError):  # the device cgroup keeps it for another job
@@ -33,6 +37,10 @@ def read(on_bus: list[str], root: str = "") -> Inventory:
             gpu = gpu._replace(fault=_unreadable(facts))
         else:
             gpu = _describe(gpu, folder, facts, cards[_card(facts)] > 1, on_bus, root)
+        if gpu.present and not gpu.fault:  # partitions share their card's health
+            if gpu.address not in health:
+                health[gpu.address] = amd_health.read(f"{root}/sys/bus/pci/devices/{gpu.address}", gpu.address, skip)
+            gpu = gpu._replace(readings=health[gpu.address])
         gpus.append(gpu)
         watchers -= {account.number for account in gpu.accounts}
     return Inventory(tuple(gpus), None if bus.has_control_file(AMD, root) else NO_KFD, frozenset(watchers))

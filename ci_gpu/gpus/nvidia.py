@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
 import pynvml
 
-from ci_gpu.gpus import bus
+from ci_gpu.gpus import bus, nvidia_health
 from ci_gpu.gpus.nvml import UNAVAILABLE, UNSUPPORTED, attempt, fault_of
 from ci_gpu.model import NVIDIA, WSL_FILE, Account, Fault, Gpu, Inventory
 
@@ -26,6 +27,7 @@ NO_GPUS = Fault(
     "driver",
     "the NVIDIA driver shows this job no GPU",
     "In a container or under Slurm, ask for a GPU. Otherwise look in the kernel log, and reboot the host.",
+    may_be_set_up=True,
 )
 
 
@@ -36,7 +38,7 @@ def _start() -> str:
     return attempt(pynvml.nvmlSystemGetDriverVersion) or ""
 
 
-def read(listed: list[Gpu]) -> Inventory:
+def read(listed: list[Gpu], skip: Collection[str]) -> Inventory:
     """`listed` is the kernel module's list, which names the GPUs that NVML cannot."""
     try:
         driver, count = _start(), pynvml.nvmlDeviceGetCount()
@@ -47,18 +49,20 @@ def read(listed: list[Gpu]) -> Inventory:
     # NVML leaves out the GPUs that a container was not given.
     same = next((gpus for gpus in (listed, [g for g in listed if g.present]) if len(gpus) == count), None)
     known = same or [Gpu(NVIDIA, number) for number in range(count)]
-    gpus = [part for n, gpu in enumerate(known) for part in _card(gpu._replace(number=n, driver=driver))]
+    gpus = [part for n, gpu in enumerate(known) for part in _card(gpu._replace(number=n, driver=driver), skip)]
     placed = {gpu.address for gpu in gpus}
     lost = [gpu for gpu in listed if gpu.address not in placed] if "" not in placed else []
     gpus += [bus.lost(gpu._replace(number=n), gpu.present and not gpu.denied_file) for n, gpu in enumerate(lost, count)]
     return Inventory(tuple(gpus))
 
 
-def _card(gpu: Gpu) -> list[Gpu]:
+def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
     """The GPU, or its MIG instances."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
         gpu = _identify(gpu, handle)
+        if gpu.present:
+            gpu = gpu._replace(readings=nvidia_health.read(handle, gpu.address, skip))
         instances = _instances(handle)
         if instances is None:
             return [_measure(gpu, handle)]

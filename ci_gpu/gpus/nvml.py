@@ -17,11 +17,13 @@ _FAULTS = {
         "driver",
         "the NVIDIA driver's library, libnvidia-ml.so.1, is missing",
         "Install the NVIDIA driver; for a container, pass `--gpus` with the `utility` capability.",
+        may_be_set_up=True,
     ),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: Fault(
         "driver",
         "the NVIDIA driver is not loaded",
         "Run `modprobe nvidia`. After a kernel update, rebuild the driver for the new kernel.",
+        may_be_set_up=True,
     ),
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: Fault(
         "driver",
@@ -40,6 +42,7 @@ _FAULTS = {
         "driver",
         "the driver gives this job no permission to read the GPU",
         "Give the job's user access to /dev/nvidia*, and under MIG to its instance.",
+        may_be_set_up=True,
     ),
 }
 
@@ -49,6 +52,7 @@ def fault_of(error: Any) -> Fault:
         "driver",
         f"NVML answers with error {error.value} ({error})",
         "A container may have lost its access to the devices: restart it. Otherwise reboot the host.",
+        may_be_set_up=True,
     )
     return _FAULTS.get(error.value, unknown)
 

@@ -8,7 +8,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NoReturn
 
 from ci_gpu.model import Fault, Inventory
@@ -21,8 +21,8 @@ SURVIVES_US_BY = 5  # seconds that a hung child may outlive its deadline if we a
 class Probe:
     """The child stays for further questions, so that NVML starts only once."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, skip: Collection[str]) -> None:
+        self._timeout, self._skip = timeout, skip
         self._known = self._latest = Inventory()
         self._gave_up = False
         self._deadline = 0.0
@@ -33,7 +33,7 @@ class Probe:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the kernel would reap it and reuse its PID
         self.pid = os.fork()
         if not self.pid:
-            _serve(theirs.detach(), self._timeout)
+            _serve(theirs.detach(), self._timeout, self._skip)
         theirs.close()
 
     def ask(self) -> None:
@@ -92,7 +92,7 @@ class Probe:
             self.pid = 0
 
 
-def _serve(line: int, timeout: float) -> NoReturn:
+def _serve(line: int, timeout: float, skip: Collection[str]) -> NoReturn:
     try:
         # Holding a step's pipes would keep the step open for as long as we are stuck.
         line = os.dup2(line, 3)
@@ -107,7 +107,7 @@ def _serve(line: int, timeout: float) -> NoReturn:
         with open(line, "wb") as out:
             while os.read(line, 1):
                 signal.alarm(int(timeout) + SURVIVES_US_BY)
-                for message in _messages():
+                for message in _messages(skip):
                     body = pickle.dumps(message)
                     out.write(len(body).to_bytes(HEADER, "big") + body)
                     out.flush()
@@ -116,12 +116,12 @@ def _serve(line: int, timeout: float) -> NoReturn:
         os._exit(0)
 
 
-def _messages() -> Iterator[Inventory | str]:
+def _messages(skip: Collection[str]) -> Iterator[Inventory | str]:
     """Inventories, then what went wrong: nothing, when the last one is complete."""
     try:
         from ci_gpu.gpus.survey import survey  # here, so that the parent does not pay for the import
 
-        yield from survey()
+        yield from survey(skip)
         yield ""
     except Exception as error:
         yield f"gave an answer that cannot be understood ({error!r})"

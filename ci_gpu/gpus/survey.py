@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ci_gpu.gpus import amd, bus, nvidia_listing
 from ci_gpu.model import AMD, NVIDIA, Inventory
@@ -11,20 +11,23 @@ from ci_gpu.model import AMD, NVIDIA, Inventory
 DISPLAY_CHIP_BYTES = 4 << 30
 
 
-def survey() -> Iterator[Inventory]:
+def survey(skip: Collection[str]) -> Iterator[Inventory]:
     """Ever better inventories, so that the last one before a hang still tells the GPUs apart."""
     on_bus = bus.addresses()
     found = dict.fromkeys((NVIDIA, AMD), Inventory())
     yield combine(found, on_bus)
-    found[AMD] = amd.read(on_bus[AMD])
+    found[AMD] = amd.read(on_bus[AMD], skip=skip)
     listed = nvidia_listing.read()
     if listed or on_bus[NVIDIA] or bus.has_control_file(NVIDIA):
         found[NVIDIA] = Inventory(tuple(listed))
         yield combine(found, on_bus)
         from ci_gpu.gpus import nvidia  # 15 ms that an AMD host need not spend
 
-        found[NVIDIA] = nvidia.read(listed)
-    yield combine(found, on_bus)
+        found[NVIDIA] = nvidia.read(listed, skip)
+    whole = combine(found, on_bus)
+    if "bus" in skip:
+        whole = whole._replace(gpus=tuple(bus.lost(gpu, False) if gpu.on_bus_only else gpu for gpu in whole.gpus))
+    yield whole
 
 
 def combine(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> Inventory:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ci_gpu.judge.health import FAIL, Result, examine
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.ownership import LIVE, PROTECTED
 from ci_gpu.judge.usage import IDLE_BYTES
@@ -25,6 +26,8 @@ class Standing(NamedTuple):
     holders: tuple[Holder, ...] = ()  # those whose memory counts
     unowned: tuple[Account, ...] = ()
     draining: bool = False  # it would be fit if the loose memory came back
+    health: tuple[Result, ...] = ()
+    crowding: str = ""  # the reason, if its memory is over the limit
 
     @property
     def fit(self) -> bool:
@@ -44,6 +47,16 @@ def judge(
     """`holders` are those of this GPU."""
     if fault := _access_fault(gpu) or gpu.fault or (None if gpu.used is not None else _UNREAD):
         return Standing(gpu, fault.reason, fault)
+    standing = _memory(gpu, holders, unowned, sight, settings)
+    standing = standing._replace(health=examine(gpu, settings.skip_check), crowding=standing.reason)
+    if failures := [result.reason for result in standing.health if result.state == FAIL]:
+        return standing._replace(reason=max(failures, key=REASONS.index), draining=False)
+    return standing
+
+
+def _memory(
+    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[Account, ...], sight: Sight, settings: Settings
+) -> Standing:
     excused = [holder for holder in holders if is_excused(holder)]
     others = [holder for holder in holders if holder.use.computes and not is_excused(holder)]
     staying = [holder for holder in others if not holder.process.dying]
@@ -69,7 +82,7 @@ _UNREAD = Fault(DRIVER, "its memory cannot be read", "Look in the kernel log for
 def _access_fault(gpu: Gpu) -> Fault | None:
     if gpu.denied_file:
         remedy = "Add the job's user to the file's group (render or video), and restart the runner."
-        return Fault(DRIVER, f"the job has no permission to open {gpu.denied_file}", remedy)
+        return Fault(DRIVER, f"the job has no permission to open {gpu.denied_file}", remedy, may_be_set_up=True)
     if not gpu.present and not gpu.fault:
         return Fault(DRIVER, f"the job does not have {gpu.file}", "Give the job that device, or leave the GPU out.")
     return None

@@ -25,6 +25,7 @@ class View(NamedTuple):
     standings: tuple[Standing, ...]  # of the GPUs in scope
     needed: int  # fit GPUs
     runners: int
+    own_runner: str  # its folder, if we see it
     taken_ports: frozenset[int]
     neighbours_since: float  # when the oldest of the other running jobs began
 
@@ -65,8 +66,11 @@ def judge(
     needed = max(settings.min_gpus or 1, len(scope.ids) if scope.ambiguous or not settings.min_gpus else 0)
     targets = tuple(roll.targets(holders))
     ports = frozenset({*table.listeners, *(port for holder in holders for port in holder.ports)})
-    runners, neighbours = (
-        len(roll.ownership.github.runners),
-        roll.ownership.neighbours_since() if settings.sweep_shm else 0,
+    github = roll.ownership.github
+    return View(
+        *(inventory, scope, table, tuple(holders), targets, standings, needed),
+        runners=len(github.runners),
+        own_runner=github.mine.folder.root if github.mine else "",
+        taken_ports=ports,
+        neighbours_since=roll.ownership.neighbours_since() if settings.sweep_shm else 0,
     )
-    return View(inventory, scope, table, tuple(holders), targets, standings, needed, runners, ports, neighbours)

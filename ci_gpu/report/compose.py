@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ci_gpu import cancelling
-from ci_gpu.judge import scope
+from ci_gpu.judge import lasting, scope
 from ci_gpu.judge.gate import REASONS
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
@@ -35,7 +35,7 @@ from ci_gpu.settings import Settings
 
 def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], host: str) -> Report:
     stages, first, last = STAGES[outcome.command], outcome.first, outcome.last
-    finished = len(outcome.seconds) == len(stages)
+    finished = outcome.finished
     no_gpu = last is not None and not (last.inventory.gpus or last.inventory.fault)
     passed = finished and last is not None and (last.enough or (no_gpu and settings.if_no_gpu == "skip"))
     gates = PREFLIGHT in stages
@@ -44,6 +44,7 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
     level = ERROR if code == 1 else WARNING
 
     findings: dict[str, list[Finding]] = {stage: [] for stage in stages}
+    verdicts: list[Finding] = []
     report = Report(outcome.command, host, FAILED, "", code, "")
     if first and last:
         names = Names(settings.full_details, first.table, last.table.taken)
@@ -53,20 +54,15 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
         if VERIFY in outcome.seconds:
             findings[VERIFY].append(Finding("memory", OK, f"{text.amount(report.freed_mib)} came back."))
         if finished:
-            findings[stages[-1]] += GateFindings(outcome, last, settings, names, host, level)
-            findings[stages[-1]] += host_findings.ports(last, settings.port, names, level)
+            verdicts += GateFindings(outcome, last, settings, names, host, level)
+            verdicts += host_findings.ports(last, settings.port, names, level)
+            findings[stages[-1]] += (*_remedy(outcome), *verdicts)
             findings[stages[-1]] += host_findings.shared_memory(outcome.scratch, settings.sweep_shm)
     findings[stages[0]] += (Finding(name, WARNING, *words) for name, *words in dict.fromkeys(outcome.problems))
     for number, stage in enumerate(stage for stage in stages if stage not in outcome.seconds):
         findings[stage].append(_unfinished(outcome, stage, SKIPPED if number else level))
 
-    reasons = [
-        finding.reason
-        for finding in findings[stages[-1]]
-        if finding.name.startswith(("GPU", "port")) and finding.reason
-    ]
     report = report._replace(
-        reason=max(reasons, key=REASONS.index, default=""),
         stages=tuple(Stage(name, round(outcome.seconds.get(name, 0), 3), (*findings[name],)) for name in stages),
     )
     if finished and last:
@@ -76,6 +72,8 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
         names_by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
         report = report._replace(
             status=FAILED if not passed else DEGRADED if dropped else CLEANED if report.killed else CLEAN,
+            lasting_faults=lasting.faults(last, settings),
+            reason=max((each.reason for each in verdicts if each.reason), key=REASONS.index, default=""),
             clean_gpus=tuple(gpu.id for gpu in fit),
             visible_devices=",".join(gpu.uuid for gpu in fit)
             if names_by_uuid
@@ -143,6 +141,15 @@ def _kill(outcome: Outcome, view: View, settings: Settings, names: Names, host: 
         *(() if outcome.cancelled else kill_findings.survivors(outcome, view, names, host)),
     ]
     return findings or ([Finding("leftovers", OK, "Nothing to end.")] if KILL in outcome.seconds else [])
+
+
+def _remedy(outcome: Outcome) -> Iterator[Finding]:
+    """Neither the command nor its output is shown: either may hold a secret."""
+    if remedy := outcome.remedy:
+        faults = ", ".join(f"{f'GPU {gpu}' if gpu else 'the host'} ({why})" for gpu, why in remedy.faults.items())
+        end = "ran out of time" if remedy.code is None else f"exited {remedy.code}"
+        message = f"The --on-unhealthy command ran for {faults}, and {end} after {remedy.seconds:.0f} s."
+        yield Finding("on-unhealthy", WARNING, message)
 
 
 def _unfinished(outcome: Outcome, stage: str, level: str) -> Finding:

@@ -12,6 +12,7 @@ from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA, Account, Fault
 from ci_gpu.outcome import VERIFY, Outcome
 from ci_gpu.report import text
+from ci_gpu.report.health_findings import health
 from ci_gpu.report.kill_findings import obstacle
 from ci_gpu.report.naming import Names
 from ci_gpu.report.value import OK, SKIPPED, WARNING, Finding
@@ -33,7 +34,7 @@ class GateFindings:
             elif standing.fit:
                 used = f"others use {text.size(standing.counted)}, and may use {text.size(standing.limit)}"
                 yield Finding(f"GPU {standing.gpu.id}", OK, f"GPU {standing.gpu.id} is fit: {used}.")
-            else:
+            elif standing.crowding:
                 yield self._too_full(standing)
             yield from self._orphans(standing)
         for fault, ids in faults.items():
@@ -42,6 +43,7 @@ class GateFindings:
             yield Finding(
                 f"GPU {','.join(ids)}", self._level, f"{subject} not fit: {fault.cause}.", remedy, fault.reason
             )
+        yield from health(view.standings, self._level, self._way_around(HARDWARE))
         if len(view.standings) < view.needed:
             yield self._too_few()
 
@@ -73,8 +75,8 @@ class GateFindings:
         causes, remedies = zip(*parts)
         used = f"{text.size(standing.counted)} is in use, over the limit of {text.size(standing.limit)}"
         message = f"GPU {gpu.id} is not fit: {used}. {_join(*causes)}"
-        remedy = _join(*remedies, self._way_around(standing.reason))
-        return Finding(f"GPU {gpu.id}", self._level, message, remedy, standing.reason)
+        remedy = _join(*remedies, self._way_around(standing.crowding))
+        return Finding(f"GPU {gpu.id}", self._level, message, remedy, standing.crowding)
 
     def _held_by(self, holder: Holder, gpu: str) -> tuple[str, str]:
         ending = self._outcome.endings.get(holder.process.key)
@@ -109,7 +111,7 @@ class GateFindings:
                 f"{cause} It may be held in another PID namespace (a container or pod), or by a hidden process.",
                 f"Run `gpu-hygiene status` as root on {self._host}'s node to see whose it is.",
             )
-        if standing.reason != STRANDED:
+        if standing.crowding != STRANDED:
             return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", ""
         stuck = [str(process.pid) for process in self._view.table if process.stuck]
         hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
@@ -120,7 +122,7 @@ class GateFindings:
         ours = {pid for pid, _ in self._outcome.endings}  # still draining
         accounts = tuple(each for each in standing.unowned if each.size != 0 and each.number not in ours)
         whole = self._view.table.sight.whole
-        if not accounts or standing.fault or (whole and not standing.fit):
+        if not accounts or standing.fault or (whole and standing.crowding):
             return
         known = sum(account.size or 0 for account in accounts)
         message = f"On GPU {standing.gpu.id}, {text.size(known) if known else 'memory'}{_listed(accounts)} belongs to "

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from ci_gpu import parsing
+from ci_gpu.files import replace_file
 from ci_gpu.patience import gather
 from ci_gpu.report import console, github
-from ci_gpu.report.value import ERROR, FAILED, WARNING, Finding, Report, sanitised
+from ci_gpu.report.value import ERROR, FAILED, WARNING, Finding, Report
 from ci_gpu.settings import Settings
 
 PATIENCE = 5.0  # seconds, for a dead network mount
@@ -21,22 +24,41 @@ def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> i
     if actions and report.exported and environ.get("GITHUB_ENV"):
         writer.export(environ["GITHUB_ENV"], settings.warn_only)
     # Each format is imported only when it is asked for.
-    if settings.junit:
-        from ci_gpu.report import junit
-
-        written["junit"] = writer.write("the JUnit report", settings.junit, junit.render(writer.report), replace=True)
-    if settings.json:
-        from ci_gpu.report import json_file
-
-        written["json"] = writer.write("the JSON report", settings.json, json_file.render(writer.report), replace=True)
+    for name, what, path, write in (
+        ("junit", "the JUnit report", settings.junit, _overwrite),
+        ("json_file", "the JSON report", settings.json, _overwrite),
+        ("metrics", "the metrics", settings.metrics, _replace),
+    ):
+        if path:
+            content = importlib.import_module(f"ci_gpu.report.{name}").render(writer.report)
+            written[name] = writer.write(what, path, content, write=write)
     if actions:
         from ci_gpu.report import summary
 
-        outputs = github.outputs(writer.report, written.get("junit", ""), written.get("json", ""))
+        outputs = github.outputs(writer.report, written.get("junit", ""), written.get("json_file", ""))
         writer.write("the step's outputs", environ.get("GITHUB_OUTPUT", ""), github.assignments(outputs))
         writer.write("the step summary", environ.get("GITHUB_STEP_SUMMARY", ""), summary.render(writer.report))
     console.emit(sys.stdout, list(console.Log(environ).lines(writer.report)))
     return writer.report.exit_status
+
+
+def _append(path: str, content: str, mode: str = "a") -> None:
+    with open(path, mode, encoding="utf-8") as file:
+        file.write(content)
+
+
+def _overwrite(path: str, content: str) -> None:
+    """In place, so that it may be /dev/stdout."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    _append(path, content, "w")
+
+
+def _replace(path: str, content: str) -> None:
+    """The exporter may read it at any moment."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        return _overwrite(path, content)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return replace_file(path, content.encode())
 
 
 class _Writer:
@@ -52,26 +74,18 @@ class _Writer:
                 status=FAILED, exit_status=int(not warn_only), exported={}, headline=headline
             )
 
-    def write(self, what: str, path: str, content: str, level: str = WARNING, replace: bool = False) -> str:
+    def write(
+        self, what: str, path: str, content: str, level: str = WARNING, write: Callable[[str, str], None] = _append
+    ) -> str:
         """Gives the file's full path, or nothing if it was not written."""
         if not path:
             return ""
         try:
-            if written := gather(lambda each: _write(each, content, replace), [path], PATIENCE):
-                return written[path]
+            path = parsing.path(path)
+            if gather(lambda each: write(each, content), [path], PATIENCE):
+                return path
             cause = "the file system does not answer"
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or str(error)
-        finding = sanitised(Finding(what, level, f"Could not write {what} to {path}: {cause}."))
-        *earlier, last = self.report.stages
-        self.report = self.report._replace(stages=(*earlier, last._replace(findings=(*last.findings, finding))))
+        self.report = self.report.adding([Finding(what, level, f"Could not write {what} to {path}: {cause}.")])
         return ""
-
-
-def _write(path: str, content: str, replace: bool) -> str:
-    path = os.path.abspath(os.path.expanduser(path))
-    if replace and not os.path.exists(os.path.dirname(path)):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "w" if replace else "a", encoding="utf-8") as file:
-        file.write(content)
-    return path

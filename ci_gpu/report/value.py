@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ci_gpu.report.text import sanitise
@@ -78,6 +78,7 @@ class Report(NamedTuple):
     exported: Mapping[str, str] = {}
     killed: int = 0
     freed_mib: int = 0
+    lasting_faults: Mapping[str, str] = {}  # reasons by GPU, or under "" the host's
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     stages: tuple[Stage, ...] = ()
@@ -85,6 +86,10 @@ class Report(NamedTuple):
     @property
     def seconds(self) -> float:
         return sum(stage.seconds for stage in self.stages)
+
+    def adding(self, findings: Iterable[Finding]) -> Report:
+        *earlier, last = self.stages
+        return self._replace(stages=(*earlier, last._replace(findings=last.findings + sanitised(tuple(findings)))))
 
     def worst_first(self, *levels: str) -> list[Finding]:
         mildness = {"hardware": 0, "driver": 1, "stranded": 2, "busy": 3}

@@ -32,6 +32,9 @@ class Node(Protocol):
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function of `ci_gpu.host` with all the rights that we have."""
 
+    def release(self) -> None:
+        """Lets go of the driver. A later look starts anew."""
+
 
 class ThisHost:
     """What only some hosts and options need is imported when it is first needed."""
@@ -41,7 +44,7 @@ class ThisHost:
     def __init__(self, settings: Settings) -> None:
         self.problems: list[Problem] = []
         self._settings = settings
-        self._probe = Probe(settings.driver_timeout)  # never as root: it judges what the job may open
+        self._probe = self._new_probe()  # never as root: it judges what the job may open
         self._scanner = Scanner(settings.leftover, os.getpid())
         self._root: Root | None = None
         self._engines: Engines | None = None
@@ -64,8 +67,15 @@ class ThisHost:
         answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
         return answer
 
+    def release(self) -> None:
+        self._probe.close()
+        self._probe = self._new_probe()
+
     def close(self) -> None:
         self._probe.close()
+
+    def _new_probe(self) -> Probe:
+        return Probe(self._settings.driver_timeout, self._settings.skip_check)
 
     def _become_root(self) -> None:
         from ci_gpu.host.sudo import RefusedError, Root

@@ -8,18 +8,20 @@ from collections.abc import Callable, Mapping
 from ci_gpu.cancelling import Cancelled, cancellable
 from ci_gpu.errors import UsageError
 from ci_gpu.judge.view import View
-from ci_gpu.outcome import KILL, STAGES, VERIFY, Outcome
+from ci_gpu.outcome import KILL, PREFLIGHT, STAGES, VERIFY, Outcome
 from ci_gpu.settings import Settings
 from ci_gpu.stages import shared_memory
 from ci_gpu.stages.kill import kill
 from ci_gpu.stages.node import Node, Waiting
+from ci_gpu.stages.remedy import remedy
 from ci_gpu.stages.session import Session
 from ci_gpu.stages.verify import verify
 
-# Forensics is the first look, and preflight the verdict of the last: every look is gated.
+# Forensics is the first look. Every look is gated, so preflight has only to act on the last.
 STEPS: Mapping[str, Callable[[Session, View], View]] = {
     KILL: kill,
     VERIFY: verify,
+    PREFLIGHT: remedy,
 }
 
 

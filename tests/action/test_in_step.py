@@ -17,7 +17,7 @@ def variable(name):
 
 
 def test_each_option_is_an_input_without_a_default():
-    assert set(ACTION["inputs"]) == {"command", "python", *OPTIONS}
+    assert set(ACTION["inputs"]) == {"command", "python", "github-token", *OPTIONS}
     assert [name for name in OPTIONS if "default" in ACTION["inputs"][name]] == []
 
 

@@ -92,3 +92,24 @@ VALUE(DeviceGetComputeInstanceId)
 PROCESSES(Compute)
 PROCESSES(Graphics)
 PROCESSES(MPSCompute)
+
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; unsigned long long value; } Field;
+int nvmlDeviceGetFieldValues(Handle h, int count, Field *fields) {
+    for (Field *each = fields; count--; each++) each->status = copy(ask(h, "DeviceGetFieldValues", each->id), &each->value);
+    return 0;
+}
+int nvmlDeviceGetTotalEccErrors(Handle h, unsigned uncorrected, unsigned lifetime, void *out) {
+    return copy(ask(h, "DeviceGetTotalEccErrors", 10 * uncorrected + lifetime), out);
+}
+INTEGERS(DeviceGetRemappedRows)
+VALUE(DeviceGetRetiredPagesPendingStatus)
+VALUE(DeviceGetUnrepairableMemoryFlag_v1)
+VALUE(DeviceGetGpuFabricInfo)
+VALUE(DeviceGetCurrentClocksThrottleReasons)
+VALUE_OF(DeviceGetTemperature)
+VALUE_OF(DeviceGetTemperatureThreshold)
+VALUE(DeviceGetCurrPcieLinkWidth)
+VALUE(DeviceGetMaxPcieLinkWidth)
+VALUE_OF(DeviceGetNvLinkState)
+VALUE(DeviceGetPersistenceMode)
+VALUE(DeviceGetPowerUsage)

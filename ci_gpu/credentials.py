@@ -1,0 +1,35 @@
+"""The two secrets. They leave the environment before any child starts, and never go on a command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import MutableMapping
+
+TOKEN, WEBHOOK = "GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL"
+
+
+class SecretError(Exception):
+    """Its message never holds the secret, nor a path, which may be the secret given in the wrong place."""
+
+
+class Credentials:
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        self._given = {name: environ.pop(name, "").strip() for name in (TOKEN, WEBHOOK)}
+
+    def has(self, variable: str, path: str) -> bool:
+        return bool(path or self._given[variable])
+
+    def get(self, variable: str, option: str, path: str) -> str:
+        """From the file, if one is named."""
+        secret, source = self._given[variable], option if path else variable
+        if path:
+            try:
+                with open(path, encoding="utf-8-sig", errors="replace") as file:
+                    secret = file.read(8192).strip()
+            except OSError as error:
+                raise SecretError(f"{option} cannot be read: {error.strerror}") from None
+        if not secret:
+            raise SecretError(f"{option} is empty" if path else f"neither {variable} nor {option} is set")
+        if not re.fullmatch("[!-~]+", secret):
+            raise SecretError(f"{source} must hold the secret alone, as one word of plain text")
+        return secret

@@ -1,0 +1,1 @@
+"""A runner that looks after itself: hooks, quarantine and alerts."""

@@ -1,0 +1,83 @@
+"""The scripts that a runner calls before and after each job. Each also records how to uninstall it."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ci_gpu.runner.env_file import Undo
+
+FORMAT = 1
+_RECORD = "# gpu-hygiene: "
+
+_HEAD = """\
+#!/bin/bash
+# Written by `gpu-hygiene hook install`. To change it, install again.
+{record}
+[ -z "${{GPU_HYGIENE_IN_HOOK-}}" ] || exit 0 # A later hook may call this one, which calls that.
+export GPU_HYGIENE_IN_HOOK=1
+status=0
+{previous}
+"""
+_STARTED = """\
+[ "$status" != 0 ] || exec {tool}
+{tool} || :
+exit "$status"
+"""
+_COMPLETED = """\
+[ "$status" = 0 ] || echo "::warning::The job-completed hook that was here before gpu-hygiene exited $status."
+{tool} || echo "::warning::gpu-hygiene could not clean up after this job: exit status $?."
+"""
+
+
+class Hook(NamedTuple):
+    variable: str
+    file: str
+    command: tuple[str, ...]
+    body: str
+
+
+HOOKS = (
+    Hook("ACTIONS_RUNNER_HOOK_JOB_STARTED", "job-started.sh", ("run",), _STARTED),
+    Hook("ACTIONS_RUNNER_HOOK_JOB_COMPLETED", "job-completed.sh", ("clean", "--after-job"), _COMPLETED),
+)
+
+
+class Record(NamedTuple):
+    undo: Undo = Undo()
+    created: bool = False  # there was no .env
+    since: float = 0  # when .env began to name the script
+    until: float = 0  # and when it ceased to
+
+
+def render(hook: Hook, record: Record, tool: Sequence[str]) -> str:
+    return _head(record) + hook.body.format(tool=shlex.join(tool))
+
+
+def render_leftover(record: Record) -> str:
+    """For a runner that has yet to restart: it only calls the hook that was there before."""
+    return _head(record) + 'exit "$status"\n'
+
+
+def _head(record: Record) -> str:
+    facts = {"format": FORMAT, **record.undo._asdict(), **record._asdict()}
+    del facts["undo"]
+    earlier = (record.undo.previous or "").strip()
+    previous = f"bash -e {shlex.quote(earlier)} || status=$?" if earlier else ":"
+    return _HEAD.format(record=_RECORD + json.dumps(facts), previous=previous)
+
+
+def record_of(script: str) -> Record | None:
+    """Raises ValueError for one that is damaged, or that a later release wrote."""
+    if not (line := re.search(f"(?m)^{_RECORD}(.*)", script)):
+        return None
+    try:
+        facts = json.loads(line[1])
+        if facts["format"] > FORMAT:
+            raise ValueError("a later release of gpu-hygiene installed its hooks; use that one")
+        return Record(Undo(facts["previous"], facts["newline"]), facts["created"], facts["since"], facts["until"])
+    except (KeyError, TypeError, json.JSONDecodeError):
+        raise ValueError("a hook's record of what it replaced is damaged") from None
