@@ -13,6 +13,7 @@ inputs:
   python:
     description: >-
       Python 3.9 or newer, as a path or a name on PATH. By default, python3 in /usr/local/bin or /usr/bin.
+      A burn uses its PyTorch.
   github-token:
     description: >-
       A secret token that may manage this runner's labels, for `quarantine-label`. GITHUB_TOKEN may not.
@@ -105,6 +106,33 @@ inputs:
   metrics:
     description: >-
       Where to write a Prometheus textfile.
+  burn:
+    description: >-
+      Seconds for which to burn the fit GPUs after the gate. Needs PyTorch in the Python that `python` names.
+  cpu:
+    description: >-
+      `true` to burn the CPU instead, as a self-test.
+  stagger-seconds:
+    description: >-
+      Start each GPU this long after the one before. All end together.
+  size-mb:
+    description: >-
+      MiB of memory to test in the burn. By default, 95% of what is free, less a reserve.
+  precision:
+    description: >-
+      Burn in this precision alone.
+  precision-plan:
+    description: >-
+      Burn in these precisions, in turn. By default, all that a GPU has.
+  precision-plan-seconds:
+    description: >-
+      Seconds for each entry of `precision-plan`. By default, equal shares.
+  min-tflops:
+    description: >-
+      The least speed in the burn: as `bf16=600`, or a number for the fastest precision.
+  all-reduce:
+    description: >-
+      `true` to end the burn with a verified all-reduce across the GPUs.
   junit:
     description: >-
       Where to write the JUnit report. By default, a new file in the runner's temp folder.
@@ -189,6 +217,15 @@ runs:
         INPUT_ON_UNHEALTHY_TIMEOUT: ${{ inputs.on-unhealthy-timeout }}
         INPUT_METRICS: ${{ inputs.metrics }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
+        INPUT_BURN: ${{ inputs.burn }}
+        INPUT_CPU: ${{ inputs.cpu }}
+        INPUT_STAGGER_SECONDS: ${{ inputs.stagger-seconds }}
+        INPUT_SIZE_MB: ${{ inputs.size-mb }}
+        INPUT_PRECISION: ${{ inputs.precision }}
+        INPUT_PRECISION_PLAN: ${{ inputs.precision-plan }}
+        INPUT_PRECISION_PLAN_SECONDS: ${{ inputs.precision-plan-seconds }}
+        INPUT_MIN_TFLOPS: ${{ inputs.min-tflops }}
+        INPUT_ALL_REDUCE: ${{ inputs.all-reduce }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -12,6 +12,12 @@ EXIT_STATUS = 130
 
 class Cancelled(BaseException):
     """Not an Exception, so that no error handling swallows it."""
+
+
+def handle(handler: Callable[..., None]) -> None:
+    for number in SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -25,9 +31,7 @@ def cancellable() -> Iterator[None]:
             armed = False
             raise Cancelled
 
-    for number in SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
-            signal.signal(number, cancel)
+    handle(cancel)
     try:
         yield
     finally:

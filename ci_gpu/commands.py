@@ -21,8 +21,8 @@ def check(command: str, settings: Settings, environ: MutableMapping[str, str]) -
     secrets = Credentials(environ)
     if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
-    with closing(ThisHost(settings)) as node:
-        outcome = pipeline.run(command, settings, environ, node, Progress())
+    with closing(ThisHost(settings)) as node, closing(Progress()) as progress:
+        outcome = pipeline.run(command, settings, environ, node, progress)
     report = compose(outcome, settings, environ, os.uname().nodename)
     reacts = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
     if reacts and command in ("run", "restore") and outcome.finished and outcome.last:

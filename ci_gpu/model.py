@@ -143,6 +143,7 @@ class Process(NamedTuple):
     paths: frozenset[str] = frozenset()  # of a wiped process: its folder, program and mappings
     registration: Registration | None = None
     box: Container | None = None  # of a container's shim, which stands for the container
+    undescribed: bool = False  # a shim whose engine did not answer
     pod_name: str = ""
 
     @property

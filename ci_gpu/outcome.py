@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ci_gpu.burn.trial import Trial
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import Problem, Segment
 
-FORENSICS, KILL, VERIFY, PREFLIGHT = "forensics", "kill", "verify", "preflight"
+FORENSICS, KILL, VERIFY, PREFLIGHT, BURN = "forensics", "kill", "verify", "preflight", "burn"
 STAGES = {
     "run": (FORENSICS, KILL, VERIFY, PREFLIGHT),
     "status": (FORENSICS,),
     "clean": (FORENSICS, KILL, VERIFY),
     "preflight": (PREFLIGHT,),
+    "burn": (BURN,),
     "restore": (PREFLIGHT,),
 }
 BY_ENGINE = "its engine"  # in place of a signal's name
@@ -34,6 +36,12 @@ class Remedy(NamedTuple):
     seconds: float
 
 
+class Burned(NamedTuple):
+    trials: tuple[Trial, ...]
+    collective: int  # ranks of the all-reduce
+    view: View | None  # with the GPUs that failed it no longer fit
+
+
 class Ending(NamedTuple):
     """What became of a process that we set out to end."""
 
@@ -44,8 +52,9 @@ class Ending(NamedTuple):
 
 
 class Outcome:
-    def __init__(self, command: str, problems: list[Problem]) -> None:
+    def __init__(self, command: str, burns: bool, problems: list[Problem]) -> None:
         self.command = command
+        self.stages = STAGES[command] + ((BURN,) if burns and command == "run" else ())
         self.first: View | None = None
         self.last: View | None = None
         self.endings: dict[tuple[int, int], Ending] = {}
@@ -55,7 +64,12 @@ class Outcome:
         self.cancelled = False
         self.crash = ""
         self.remedy: Remedy | None = None
+        self.burned: Burned | None = None
+
+    @property
+    def final(self) -> View | None:
+        return self.burned.view if self.burned else self.last
 
     @property
     def finished(self) -> bool:
-        return len(self.seconds) == len(STAGES[self.command])
+        return len(self.seconds) == len(self.stages)

@@ -6,7 +6,9 @@ import math
 import os
 import re
 from collections.abc import Callable
+from typing import TypeVar
 
+T = TypeVar("T")
 DAY = 86400
 
 
@@ -55,8 +57,30 @@ def flag(text: str) -> bool:
     return choice(*yes, *no)(text) in yes
 
 
+def sequence(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\s,;]+", text))
+
+
 def items(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+    return tuple(dict.fromkeys(sequence(text)))
+
+
+def each_of(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
+    """A list in which order and repeats count."""
+    return lambda text: tuple(map(parse, sequence(text) or [text]))
+
+
+def floors(*precisions: str) -> Callable[[str], tuple[tuple[str, float], ...]]:
+    def floor(text: str) -> tuple[str, float]:
+        name, _, least = text.rpartition("=")
+        return name and choice(*precisions)(name), number("TFLOPS", 0, 1e9)(least)
+
+    def parse(text: str) -> tuple[tuple[str, float], ...]:
+        if re.search(r"\d,\d", text):
+            raise ValueError("write numbers without commas, and decimals with a point")
+        return each_of(floor)(re.sub(r"\s*=\s*", "=", text))
+
+    return parse
 
 
 def names(*known: str) -> Callable[[str], tuple[str, ...]]:

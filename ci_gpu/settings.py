@@ -14,6 +14,7 @@ T = TypeVar("T")
 S = TypeVar("S")
 
 DEFAULT_MAX_USED_MIB = 500
+PRECISIONS = ("int8", "fp4", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64", "mixed")
 
 
 class Option(NamedTuple):
@@ -105,14 +106,66 @@ class Settings:
     on_unhealthy: str = option("", str, "COMMAND", "On a lasting fault, run this in a shell, then look once more.")
     on_unhealthy_timeout: float = option(120.0, parsing.timeout, "SECONDS", "Longest wait for that command.")
     metrics: str = option("", parsing.path, "PATH", "Write a Prometheus textfile.")
+    burn: float = duration(0, "After the gate, burn the fit GPUs for this long.")
+    python: str = option("", str, "PATH", "The Python whose PyTorch burns. By default, this one.")
+    cpu: bool = switch("Burn the CPU instead, as a self-test.")
+    stagger_seconds: float = duration(0, "Start each GPU this long after the one before. All end together.")
+    size_mb: int = option(
+        0, parsing.whole(0, 1 << 30), "MIB", "Memory to test. 0: 95% of what is free, less a reserve."
+    )
+    precision: str = option("", parsing.choice(*PRECISIONS), "NAME", f"Burn in one of: {', '.join(PRECISIONS)}.")
+    precision_plan: tuple[str, ...] = option(
+        (),
+        parsing.each_of(parsing.choice(*PRECISIONS)),
+        "LIST",
+        "Burn in these, in turn. By default, all that a GPU has.",
+    )
+    precision_plan_seconds: tuple[float, ...] = option(
+        (), parsing.each_of(parsing.timeout), "LIST", "Seconds for each of those. By default, equal shares."
+    )
+    min_tflops: tuple[tuple[str, float], ...] = option(
+        (), parsing.floors(*PRECISIONS), "LIST", "Least speed: as bf16=600, or a number for the fastest precision."
+    )
+    all_reduce: bool = switch("End the burn with a verified all-reduce across the GPUs.")
     junit: str = option("", str, "PATH", "Write a JUnit XML report.")
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
+
+    def __post_init__(self) -> None:
+        if self.precision and self.precision_plan:
+            raise UsageError("give --precision or --precision-plan, not both")
+        if self.precision_plan_seconds and len(self.precision_plan_seconds) != len(self.plan):
+            raise UsageError("--precision-plan-seconds needs one number for each entry of --precision-plan")
+
+    @property
+    def plan(self) -> tuple[str, ...]:
+        return (self.precision,) if self.precision else self.precision_plan
+
+    @property
+    def burn_seconds(self) -> float:
+        return sum(self.precision_plan_seconds) or self.burn
 
     @property
     def may_react(self) -> bool:
         """Whether a fault may change the runner or the host."""
         return not (self.dry_run or self.warn_only)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BurnSettings(Settings):
+    seconds: float = option(5.0, parsing.timeout, "SECONDS", "How long to burn.")
+
+    @property
+    def burn_seconds(self) -> float:
+        return sum(self.precision_plan_seconds) or self.seconds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LaunchSettings:
+    timeout: float = duration(0, "Stop the ranks after this long, and exit 124. 0: never.")
+    grace: float = duration(10, "Longest wait between SIGTERM and SIGKILL.", "PD_RUN_TIMEOUT")
+    prefix: bool = switch("Begin each line of output with its rank.")
+    junit: str = option("", str, "PATH", "Write a JUnit XML report, with a case for each rank.")
 
 
 def options_of(kind: Any) -> list[Option]:

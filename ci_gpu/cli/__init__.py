@@ -9,14 +9,19 @@ from typing import Any, NoReturn
 import click
 
 from ci_gpu import __version__, cancelling, commands
-from ci_gpu.cli import hook, options
+from ci_gpu.cli import hook, launch, options
 from ci_gpu.errors import UsageError
 from ci_gpu.report import console, redact
 from ci_gpu.report.text import sanitise
-from ci_gpu.settings import Settings
+from ci_gpu.settings import BurnSettings, Settings
 
 WRONG_USAGE = 2
 VARIABLES = "Each option is also a variable: --term-grace is GPU_HYGIENE_TERM_GRACE."
+BURN_OPTIONS = (
+    *("seconds", "stagger_seconds", "size_mb", "devices", "exclude", "precision", "precision_plan", "python", "cpu"),
+    *("precision_plan_seconds", "min_tflops", "all_reduce", "driver_timeout", "release_timeout", "skip_check"),
+    *("warn_only", "if_no_gpu", "junit", "json"),
+)
 CHECKS = {
     "run": "End leftovers, wait for their memory, and gate. Exits 1 if the GPUs are not fit.",
     "status": "Show the GPUs and who holds them. Changes nothing.",
@@ -43,6 +48,13 @@ for _name, _help in CHECKS.items():
 
 
 cli.add_command(hook.hook)
+cli.add_command(launch.launch)
+
+
+@cli.command(params=options.parameters(BurnSettings, only=BURN_OPTIONS), epilog=VARIABLES)
+def burn(**values: Any) -> int:
+    """Load the GPUs, and check every result. Exits 1 if one fails."""
+    return commands.check("burn", options.load(BurnSettings, values), os.environ)
 
 
 @cli.command()

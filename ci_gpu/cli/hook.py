@@ -24,7 +24,7 @@ def install(**values: Any) -> int:
     return hooks.install(settings, options.repeat(Settings, values, settings, leave_out="runner_dir"))
 
 
-@hook.command(params=[each for each in options.parameters(Settings) if each.name == "runner_dir"])
+@hook.command(params=options.parameters(Settings, only=["runner_dir"]))
 def uninstall(**values: Any) -> int:
     """Remove the hooks, and restore .env."""
     from ci_gpu.runner import hooks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -11,18 +11,22 @@ import click
 from ci_gpu import parsing, settings
 
 S = TypeVar("S")
+SHORT = {"seconds": ["-t"], "size_mb": ["-m"]}
 
 
-def parameters(kind: object) -> list[click.Parameter]:
+def parameters(kind: object, only: Collection[str] = ()) -> list[click.Parameter]:
     """Values stay text here: `settings.load` parses them just as it does the variables."""
     made: list[click.Parameter] = []
     for each in settings.options_of(kind):
+        if only and each.name not in only:
+            continue
+        switches = [each.switch, *SHORT.get(each.name, ())]
         default = "\n".join(each.default) if isinstance(each.default, tuple) else each.default
-        text = each.help + (f"  [default: {default}]" if each.metavar and default not in (None, "") else "")
+        text = each.help + (f"  [default: {default}]" if each.metavar and default not in (None, "", 0) else "")
         if each.metavar:
-            made.append(click.Option([each.switch], multiple=each.repeatable, metavar=each.metavar, help=text))
+            made.append(click.Option(switches, multiple=each.repeatable, metavar=each.metavar, help=text))
         else:
-            made.append(click.Option([each.switch], is_flag=True, help=text))
+            made.append(click.Option(switches, is_flag=True, help=text))
     return made
 
 

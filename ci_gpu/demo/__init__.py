@@ -26,7 +26,8 @@ def show() -> int:
     environ = {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
     emit(sys.stdout, INTRODUCTION.splitlines())
     with closing(DemoNode()) as node:
-        outcome = pipeline.run("run", settings, environ, node, Progress())
+        with closing(Progress()) as progress:
+            outcome = pipeline.run("run", settings, environ, node, progress)
         status = publish(compose(outcome, settings, environ, "demo-node"), settings, environ)
         emit(sys.stdout, ["", f"Still running: {', '.join(node.running())}."])
     return status

@@ -73,11 +73,13 @@ class DemoNode:
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
         alive = [(part, child.pid) for part, child in zip(CAST, self._children) if child.poll() is None]
         processes = [each for part, pid in (*alive, (US, os.getpid())) if (each := self._dress(part, pid))]
-        gpus = tuple(self._gpu(number) for number in range(4))
-        return Inventory(gpus), Table(processes, os.getpid(), now(), Sight())
+        return self.sample(waiting), Table(processes, os.getpid(), now(), Sight())
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
+
+    def sample(self, waiting: Waiting | None) -> Inventory:
+        return Inventory(tuple(self._gpu(number) for number in range(4)))
 
     def release(self) -> None:
         """The simulated driver needs no letting go."""

@@ -63,8 +63,14 @@ def _temperatures(folder: str) -> list[tuple[str, int, int]] | None:
     return found or None
 
 
+def _watts(folder: str) -> int | None:
+    chips = (_each(f"{folder}/hwmon/{chip}", r"power1_(average|input)") for chip in os.listdir(f"{folder}/hwmon"))
+    return max((int(value) // 10**6 for chip in chips for value in chip.values()), default=None)
+
+
 READERS: dict[str, Callable[[str], Any]] = {
     "ras": _ras,
     "bad-pages": lambda folder: "".join(re.findall(r"(?m): *([RPF])$", read_text(f"{folder}/ras/gpu_vram_bad_pages"))),
     "temperature": _temperatures,
+    "power": _watts,  # no check; for the burn's report
 }

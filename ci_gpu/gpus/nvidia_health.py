@@ -74,25 +74,25 @@ def _fabric(handle: Any) -> tuple[int, int]:
     return state, facts.status
 
 
-def clock_events(handle: Any) -> int:
+def _clock_events(handle: Any) -> int:
     events = _newer("nvmlDeviceGetCurrentClocksEventReasons", handle)
     return int(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle) if events is None else events)
 
 
 def _lasting_slowdown(handle: Any) -> int:
     """A change of power state sets these for a moment. All GPUs share one wait."""
-    events = clock_events(handle) & sum(HARDWARE_SLOWDOWNS)
+    events = _clock_events(handle) & sum(HARDWARE_SLOWDOWNS)
     if events and not _slow_since:
         _slow_since.append(time.monotonic())
     while events:
         time.sleep(0.05)
-        events &= clock_events(handle)
+        events &= _clock_events(handle)
         if time.monotonic() > _slow_since[0] + PERSISTS:
             break
     return events
 
 
-def temperature(handle: Any) -> int:
+def _temperature(handle: Any) -> int:
     degrees = _newer("nvmlDeviceGetTemperatureV", handle, pynvml.NVML_TEMPERATURE_GPU)
     return int(pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU) if degrees is None else degrees)
 
@@ -101,7 +101,7 @@ def _temperatures(handle: Any) -> list[tuple[str, int, int]]:
     limit = pynvml.nvmlDeviceGetTemperatureThreshold(handle, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
     if not limit:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return [("core", temperature(handle), limit)]
+    return [("core", _temperature(handle), limit)]
 
 
 def _nvlinks(handle: Any) -> list[bool]:
@@ -122,4 +122,5 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "pcie-link": lambda h: (pynvml.nvmlDeviceGetCurrPcieLinkWidth(h), pynvml.nvmlDeviceGetMaxPcieLinkWidth(h)),
     "nvlink": _nvlinks,
     "persistence": pynvml.nvmlDeviceGetPersistenceMode,
+    "power": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) // 1000,  # no check; for the burn's report
 }

@@ -48,15 +48,21 @@ class Probe:
                 self._give_up("crashed its caller")
 
     def answer(self, waiting: Callable[[str], None]) -> Inventory:
+        while (inventory := self.poll(1)) is None:
+            waiting("the GPU driver to answer")
+        return inventory
+
+    def poll(self, seconds: float) -> Inventory | None:
+        """None if the driver is still thinking after so long."""
         self.ask()
         while self._deadline and not self._gave_up:
             left = self._deadline - time.monotonic()
-            if select.select([self._line], [], [], min(max(left, 0), 1))[0]:
+            if select.select([self._line], [], [], min(max(left, 0), seconds))[0]:
                 self._receive()
             elif left <= 0:
                 self._give_up(f"is hung: it gave no answer in {self._timeout:g} s")
             else:
-                waiting("the GPU driver to answer")
+                return None
         return self._known
 
     def _receive(self) -> None:

@@ -45,9 +45,9 @@ class Engines:
             new = {name: s for name, s in shims.items() if SHIMS[s.name] == engine and s.key not in self._known}
             if new and engine not in self._failed:
                 self._inspect(engine, new)
-        changed += [
-            shim._replace(box=box, env=box.env) for shim in shims.values() if (box := self._known.get(shim.key))
-        ]
+        for shim in shims.values():
+            box = self._known.get(shim.key)
+            changed.append(shim._replace(box=box, env=box.env) if box else shim._replace(undescribed=True))
         return table.changed(changed)
 
     def _inspect(self, engine: str, shims: dict[str, Process]) -> None:
@@ -67,9 +67,7 @@ class Engines:
                 break
         if complaint:
             self._failed.add(engine)
-            message = (
-                f"{engine} cannot say whose the running containers are, so only their processes count: {complaint}"
-            )
+            message = f"{engine} cannot say whose the running containers are, so they are spared: {complaint}"
             remedy = f"Check that `{engine} ps` works as this user; add the user to the engine's group, or use --sudo."
             self._problems.append(Problem(engine, message.rstrip(".?") + ".", remedy))
 

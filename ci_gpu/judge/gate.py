@@ -28,10 +28,11 @@ class Standing(NamedTuple):
     draining: bool = False  # it would be fit if the loose memory came back
     health: tuple[Result, ...] = ()
     crowding: str = ""  # the reason, if its memory is over the limit
+    unproven: bool = False  # it failed the burn, whatever the reason
 
     @property
     def fit(self) -> bool:
-        return not self.reason
+        return not (self.reason or self.unproven)
 
 
 def limit_for(gpu: Gpu, settings: Settings) -> float:

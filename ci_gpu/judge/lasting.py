@@ -23,7 +23,7 @@ def faults(view: View, settings: Settings) -> dict[str, str]:
 def _lasts(standing: Standing, view: View) -> bool:
     if standing.fault:
         return standing.gpu.present and _is_the_hosts(standing.fault, view)
-    if standing.reason == STRANDED:  # a job may set itself a limit that no GPU meets
+    if standing.reason == standing.crowding == STRANDED:  # a job may set itself a limit that no GPU meets
         return standing.counted > IDLE_BYTES
     return standing.reason not in ("", BUSY)
 

@@ -81,7 +81,12 @@ class Ownership:
         claims = [claim for system in self._systems if (claim := self._claim(system, lineage))]
         # Among the systems that know it, the one that spares it most has its way.
         verdict = min(claims, key=lambda c: (c.ambient, c.kind != LIVE, not c.in_doubt, not c.kept), default=None)
-        if verdict and (verdict.is_wanted or verdict.kind == LEFTOVER):
+        if verdict and verdict.is_wanted:
+            return verdict
+        if any(each.undescribed for each in lineage):
+            why = "its container may be marked to be kept, and the engine does not say"
+            return Verdict(FOREIGN, why, verdict.job if verdict else None, in_doubt=True)
+        if verdict and verdict.kind == LEFTOVER:
             return verdict
         return self._condemned.get(process.key) or verdict or self._stranger(lineage)
 

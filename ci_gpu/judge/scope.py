@@ -54,6 +54,21 @@ def resolve(inventory: Inventory, environ: Mapping[str, str], devices: Sequence[
     )
 
 
+def resolve_within_mask(
+    inventory: Inventory, environ: Mapping[str, str], devices: Sequence[str], exclude: Sequence[str]
+) -> Scope:
+    """For a burn, which must stay off other jobs' GPUs, and whose --exclude may name GPUs of other hosts."""
+    exclude = [name for name in exclude if by_name(inventory.gpus, name)]
+    asked, allowed = resolve(inventory, environ, devices, exclude), resolve(inventory, environ, (), exclude)
+    if allowed.ambiguous:
+        raise UsageError(allowed.notes[-1])
+    outside = [each for each in asked.ids if each not in allowed.ids] if allowed.masked else []
+    if not outside:
+        return asked
+    note = f"GPU {', '.join(outside)} is left out, since {allowed.source} does not give it to this job."
+    return asked._replace(ids=tuple(each for each in asked.ids if each not in outside), notes=(note,))
+
+
 def narrowed(scope: Scope, fit: Sequence[Gpu], environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that confine the job to the `fit` GPUs."""
     variables: dict[str, str] = {}
@@ -139,7 +154,7 @@ def _fastest_first(scope: Scope, gpus: Sequence[Gpu]) -> Scope:
     if len(scope.ids) == len(gpus):
         return scope._replace(masks=())  # all of them, whichever is which
     note = (
-        f"On a host with mixed GPU models, the integers in {CUDA} could mean any GPU, so all must be fit. "
+        f"On a host with mixed GPU models, the integers in {CUDA} could mean any GPU. "
         "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or name the GPUs by UUID."
     )
     return Scope(tuple(gpu.id for gpu in gpus), CUDA, (), (*scope.notes, note), ambiguous=True)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ci_gpu import cancelling
 from ci_gpu.judge import lasting, scope
-from ci_gpu.judge.gate import REASONS
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA
-from ci_gpu.outcome import KILL, PREFLIGHT, STAGES, VERIFY, Outcome
-from ci_gpu.report import host_findings, kill_findings, text
-from ci_gpu.report.gate_findings import GateFindings
+from ci_gpu.outcome import BURN, PREFLIGHT, Outcome
+from ci_gpu.report import text
+from ci_gpu.report.findings import Findings
 from ci_gpu.report.naming import Names
 from ci_gpu.report.value import (
     CLEAN,
@@ -20,68 +19,53 @@ from ci_gpu.report.value import (
     DEGRADED,
     ERROR,
     FAILED,
-    OK,
-    SKIPPED,
     WARNING,
-    Finding,
     GpuRow,
     ProcessRow,
     Report,
-    Stage,
     sanitised,
 )
 from ci_gpu.settings import Settings
 
 
 def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], host: str) -> Report:
-    stages, first, last = STAGES[outcome.command], outcome.first, outcome.last
-    finished = outcome.finished
-    no_gpu = last is not None and not (last.inventory.gpus or last.inventory.fault)
-    passed = finished and last is not None and (last.enough or (no_gpu and settings.if_no_gpu == "skip"))
-    gates = PREFLIGHT in stages
-    passed = passed and last is not None and not last.taken_ports
+    passed, gates = _passed(outcome, settings), bool({PREFLIGHT, BURN}.intersection(outcome.stages))
     code = cancelling.EXIT_STATUS if outcome.cancelled else int(gates and not passed and not settings.warn_only)
-    level = ERROR if code == 1 else WARNING
-
-    findings: dict[str, list[Finding]] = {stage: [] for stage in stages}
-    verdicts: list[Finding] = []
-    report = Report(outcome.command, host, FAILED, "", code, "")
-    if first and last:
-        names = Names(settings.full_details, first.table, last.table.taken)
-        report = _with_facts(report, outcome, first, last, names)
-        findings[stages[0]] += _forensics(first)
-        findings[KILL if KILL in stages else stages[0]] += _kill(outcome, last, settings, names, host)
-        if VERIFY in outcome.seconds:
-            findings[VERIFY].append(Finding("memory", OK, f"{text.amount(report.freed_mib)} came back."))
-        if finished:
-            verdicts += GateFindings(outcome, last, settings, names, host, level)
-            verdicts += host_findings.ports(last, settings.port, names, level)
-            findings[stages[-1]] += (*_remedy(outcome), *verdicts)
-            findings[stages[-1]] += host_findings.shared_memory(outcome.scratch, settings.sweep_shm)
-    findings[stages[0]] += (Finding(name, WARNING, *words) for name, *words in dict.fromkeys(outcome.problems))
-    for number, stage in enumerate(stage for stage in stages if stage not in outcome.seconds):
-        findings[stage].append(_unfinished(outcome, stage, SKIPPED if number else level))
-
-    report = report._replace(
-        stages=tuple(Stage(name, round(outcome.seconds.get(name, 0), 3), (*findings[name],)) for name in stages),
-    )
-    if finished and last:
-        fit = [standing.gpu for standing in last.fit]
-        dropped = len(fit) < len(last.standings)
-        masks = scope.narrowed(last.scope, fit, environ)
-        names_by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
-        report = report._replace(
-            status=FAILED if not passed else DEGRADED if dropped else CLEANED if report.killed else CLEAN,
-            lasting_faults=lasting.faults(last, settings),
-            reason=max((each.reason for each in verdicts if each.reason), key=REASONS.index, default=""),
-            clean_gpus=tuple(gpu.id for gpu in fit),
-            visible_devices=",".join(gpu.uuid for gpu in fit)
-            if names_by_uuid
-            else next(filter(None, masks.values()), ""),
-            exported=masks if passed and dropped and gates and not settings.dry_run else {},
-        )
+    report = Report(outcome.command, host, CLEAN if passed else FAILED, "", code, "")
+    names = None
+    if outcome.first and outcome.final:
+        names = Names(settings.full_details, outcome.first.table, outcome.final.table.taken)
+        report = _with_facts(report, outcome, outcome.first, outcome.final, names)
+        if outcome.finished:
+            report = _with_verdict(report, outcome.final, settings, environ, exports=gates and outcome.command != BURN)
+    findings = Findings(outcome, settings, names, report, ERROR if code == 1 else WARNING)
+    report = report._replace(stages=findings.stages, reason=findings.reason, burns=findings.burns)
     done: Report = sanitised(report._replace(headline=_headline(report, outcome)))
     return done
+
+
+def _passed(outcome: Outcome, settings: Settings) -> bool:
+    view, trials = outcome.final, outcome.burned.trials if outcome.burned else ()
+    if not outcome.finished or any(trial.failures for trial in trials if not trial.gpu):
+        return False
+    if not view:  # the self-test on the CPU
+        return bool(trials)
+    skipped = settings.if_no_gpu == "skip" and not (view.inventory.gpus or view.inventory.fault)
+    return (view.enough or skipped) and not view.taken_ports
+
+
+def _with_verdict(report: Report, view: View, settings: Settings, environ: Mapping[str, str], exports: bool) -> Report:
+    fit = [standing.gpu for standing in view.fit]
+    degraded = report.status != FAILED and len(fit) < len(view.standings)
+    masks = scope.narrowed(view.scope, fit, environ)
+    by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
+    return report._replace(
+        status=DEGRADED if degraded else CLEANED if report.status == CLEAN and report.killed else report.status,
+        lasting_faults=lasting.faults(view, settings),
+        clean_gpus=tuple(gpu.id for gpu in fit),
+        visible_devices=",".join(gpu.uuid for gpu in fit) if by_uuid else next(filter(None, masks.values()), ""),
+        exported=masks if degraded and exports and not settings.dry_run else {},
+    )
 
 
 def _with_facts(report: Report, outcome: Outcome, first: View, last: View, names: Names) -> Report:
@@ -125,49 +109,15 @@ def _processes(outcome: Outcome, first: View, last: View, names: Names) -> tuple
     return tuple(names.row(holder, fate(holder)) for holder in seen.values())
 
 
-def _forensics(view: View) -> Iterator[Finding]:
-    gpus, holders = text.count(len(view.standings), "GPU"), sum(holder.holds for holder in view.holders)
-    yield Finding("scope", OK, f"{gpus} in scope, from {view.scope.source}; {text.count(holders, 'holder')}.")
-    for number, note in enumerate(view.scope.notes, 1):
-        yield Finding(f"mask {number}", WARNING, note)
-
-
-def _kill(outcome: Outcome, view: View, settings: Settings, names: Names, host: str) -> list[Finding]:
-    untouched = [holder for holder in view.targets if holder.process.key not in outcome.endings]
-    tried = KILL in outcome.seconds and not settings.dry_run
-    findings = [
-        *kill_findings.ended(outcome.endings.values(), names),
-        *kill_findings.pending(untouched, names, tried),
-        *(() if outcome.cancelled else kill_findings.survivors(outcome, view, names, host)),
-    ]
-    return findings or ([Finding("leftovers", OK, "Nothing to end.")] if KILL in outcome.seconds else [])
-
-
-def _remedy(outcome: Outcome) -> Iterator[Finding]:
-    """Neither the command nor its output is shown: either may hold a secret."""
-    if remedy := outcome.remedy:
-        faults = ", ".join(f"{f'GPU {gpu}' if gpu else 'the host'} ({why})" for gpu, why in remedy.faults.items())
-        end = "ran out of time" if remedy.code is None else f"exited {remedy.code}"
-        message = f"The --on-unhealthy command ran for {faults}, and {end} after {remedy.seconds:.0f} s."
-        yield Finding("on-unhealthy", WARNING, message)
-
-
-def _unfinished(outcome: Outcome, stage: str, level: str) -> Finding:
-    if level == SKIPPED:
-        return Finding("not run", SKIPPED, "This stage was not reached.")
-    if outcome.cancelled:
-        return Finding("cancelled", WARNING, f"The run was cancelled during {stage}, so no GPU was judged.")
-    message = f"gpu-hygiene failed during {stage}, so no GPU was judged: {outcome.crash}."
-    return Finding("internal error", level, message, "Please report this as a bug.")
-
-
 def _headline(report: Report, outcome: Outcome) -> str:
     if outcome.cancelled or outcome.crash:
         return f"{'Cancelled' if outcome.cancelled else 'Stopped by an error'} before the GPUs were judged."
+    if not outcome.final:
+        return f"The self-test on the CPU {'failed' if report.status == FAILED else 'passed'}. No GPU was burned."
     total, fit = sum(row.in_scope for row in report.gpus), len(report.clean_gpus)
     headline = f"{fit} of {text.count(total, 'GPU')} {'is' if 1 in (fit, total) else 'are'} fit."
     headline = headline if total else "There is no GPU to judge."
-    if outcome.last and (ports := outcome.last.taken_ports):
+    if ports := outcome.final.taken_ports:
         headline += f" Port {text.some([str(port) for port in sorted(ports)])} is taken."
     if report.killed:
         headline += f" Ended {text.count(report.killed, 'process')} and freed {text.amount(report.freed_mib)}."

@@ -14,30 +14,36 @@ from ci_gpu.report.value import DEGRADED, ERROR, FAILED, NOTICE, OK, WARNING, Fi
 
 RED, GREEN, YELLOW, CYAN, BOLD, DIM = "1;31", "1;32", "1;33", "36", "1", "2"
 LEVEL_COLOURS = {ERROR: RED, WARNING: YELLOW, NOTICE: CYAN, OK: GREEN}
+ERASE = "\r\x1b[K"
 MOST_LINES = 200  # of one kind; the JSON report has them all
 
 
-def emit(stream: TextIO | None, lines: Sequence[str]) -> None:
+def emit(stream: TextIO | None, lines: Sequence[str], end: str = "\n") -> None:
     """A closed or full log never stops the work."""
     if stream:
         with suppress(OSError, ValueError):
-            stream.buffer.write("".join(f"{line}\n" for line in lines).encode(stream.encoding, "replace"))
+            stream.buffer.write("".join(line + end for line in lines).encode(stream.encoding, "replace"))
             stream.flush()
 
 
 class Progress:
-    """Says what a wait is for, once it is long enough to wonder about."""
-
-    FIRST, EVERY = 2, 10
+    """Says what a wait is for, once it is long enough to wonder about. On a terminal it keeps to one line."""
 
     def __init__(self) -> None:
+        self._terminal = os.isatty(2) and os.environ.get("TERM") != "dumb"
         self._began = time.monotonic()
-        self._due = self._began + self.FIRST
+        self._due = self._began + (0.5 if self._terminal else 2)
+        self._shown = False
 
     def __call__(self, what: str) -> None:
         if (now := time.monotonic()) >= self._due:
-            self._due = now + self.EVERY
-            emit(sys.stderr, [text.sanitise(f"Waiting for {what} ({now - self._began:.0f} s so far)")])
+            self._due, self._shown = now + (0.2 if self._terminal else 10), True
+            line = text.sanitise(f"Waiting for {what} ({now - self._began:.0f} s so far)")
+            emit(sys.stderr, [ERASE + text.shorten(line, 79) if self._terminal else line + "\n"], "")
+
+    def close(self) -> None:
+        if self._terminal and self._shown:
+            emit(sys.stderr, [ERASE], "")
 
 
 class Log:

@@ -44,8 +44,10 @@ class GateFindings:
                 f"GPU {','.join(ids)}", self._level, f"{subject} not fit: {fault.cause}.", remedy, fault.reason
             )
         yield from health(view.standings, self._level, self._way_around(HARDWARE))
-        if len(view.standings) < view.needed:
-            yield self._too_few()
+        yield from self.count()
+
+    def count(self) -> list[Finding]:
+        return [self._too_few()] if len(self._view.standings) < self._view.needed else []
 
     def _too_few(self) -> Finding:
         view, name = self._view, "GPU count"

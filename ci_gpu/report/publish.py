@@ -19,23 +19,16 @@ PATIENCE = 5.0  # seconds, for a dead network mount
 
 def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> int:
     """Gives the exit status."""
-    writer, written = _Writer(report), {}
+    writer = Writer(report)
     actions = github.is_active(environ)
     if actions and report.exported and environ.get("GITHUB_ENV"):
         writer.export(environ["GITHUB_ENV"], settings.warn_only)
-    # Each format is imported only when it is asked for.
-    for name, what, path, write in (
-        ("junit", "the JUnit report", settings.junit, _overwrite),
-        ("json_file", "the JSON report", settings.json, _overwrite),
-        ("metrics", "the metrics", settings.metrics, _replace),
-    ):
-        if path:
-            content = importlib.import_module(f"ci_gpu.report.{name}").render(writer.report)
-            written[name] = writer.write(what, path, content, write=write)
+    paths = writer.save("junit", settings.junit), writer.save("json_file", settings.json)
+    writer.save("metrics", settings.metrics)
     if actions:
         from ci_gpu.report import summary
 
-        outputs = github.outputs(writer.report, written.get("junit", ""), written.get("json_file", ""))
+        outputs = github.outputs(writer.report, *paths)
         writer.write("the step's outputs", environ.get("GITHUB_OUTPUT", ""), github.assignments(outputs))
         writer.write("the step summary", environ.get("GITHUB_STEP_SUMMARY", ""), summary.render(writer.report))
     console.emit(sys.stdout, list(console.Log(environ).lines(writer.report)))
@@ -61,9 +54,22 @@ def _replace(path: str, content: str) -> None:
     return replace_file(path, content.encode())
 
 
-class _Writer:
+_FORMATS = {
+    "junit": ("the JUnit report", _overwrite),
+    "json_file": ("the JSON report", _overwrite),
+    "metrics": ("the metrics", _replace),
+}
+
+
+class Writer:
     def __init__(self, report: Report) -> None:
         self.report = report
+
+    def save(self, module: str, path: str) -> str:
+        """A format is imported only when it is asked for."""
+        what, write = _FORMATS[module]
+        content = path and importlib.import_module(f"ci_gpu.report.{module}").render(self.report)
+        return self.write(what, path, content, write=write)
 
     def export(self, path: str, warn_only: bool) -> None:
         """Without its mask the job would run on the unfit GPUs, so this one write is part of the verdict."""

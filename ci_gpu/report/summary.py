@@ -60,6 +60,17 @@ def _lines(report: Report) -> Iterator[str]:
             for row in report.gpus
         ],
     )
+    precisions = list({name: 0 for burn in report.burns for name in burn.tflops})
+    yield from _table(
+        ("Burn", *(f"{escape(name)} TFLOPS" for name in precisions), "Peak °C", "Peak W", "Verdict"),
+        [
+            (
+                *(burn.device, *(str(burn.tflops.get(name, "")) for name in precisions)),
+                *(str(burn.peak_celsius or ""), str(burn.peak_watts or ""), "OK" if burn.ok else "FAILED"),
+            )
+            for burn in report.burns
+        ],
+    )
     yield from _table(
         ("Process", "PID", "User", "Age", "GPU", "Memory", "Job", "Class", "Outcome"),
         [_process(row) for row in report.processes[:MOST_ROWS]],

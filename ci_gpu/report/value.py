@@ -45,7 +45,7 @@ class GpuRow(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return "fit" if self.fit else f"not fit: {self.reason}" if self.reason else "not in scope"
+        return "fit" if self.fit else f"not fit: {self.reason or 'unproven'}" if self.in_scope else "not in scope"
 
 
 class ProcessRow(NamedTuple):
@@ -65,6 +65,16 @@ class ProcessRow(NamedTuple):
     fate: str
 
 
+class BurnRow(NamedTuple):
+    device: str
+    ok: bool
+    tflops: Mapping[str, float]  # by precision
+    products: int
+    memory_mib: int
+    peak_celsius: int | None
+    peak_watts: int | None
+
+
 class Report(NamedTuple):
     command: str
     host: str
@@ -81,6 +91,7 @@ class Report(NamedTuple):
     lasting_faults: Mapping[str, str] = {}  # reasons by GPU, or under "" the host's
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
+    burns: tuple[BurnRow, ...] = ()
     stages: tuple[Stage, ...] = ()
 
     @property
@@ -102,7 +113,7 @@ def sanitised(value: Any) -> Any:
     if isinstance(value, str):
         return sanitise(value)
     if isinstance(value, dict):
-        return {key: sanitised(each) for key, each in value.items()}
+        return {sanitise(key): sanitised(each) for key, each in value.items()}
     if isinstance(value, tuple):
         return getattr(type(value), "_make", tuple)(map(sanitised, value))
     return value

@@ -48,7 +48,10 @@ def deadline(settings: Settings) -> float:
     """All that a run may wait for, and a minute. The runner gives a hook no limit of its own."""
     waits = settings.term_grace + settings.kill_wait + settings.release_timeout + settings.wait_busy
     remedy = settings.on_unhealthy_timeout + settings.driver_timeout if settings.on_unhealthy else 0
-    return settings.driver_timeout + waits + remedy + 60
+    burn = (
+        settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
+    )
+    return settings.driver_timeout + waits + remedy + (burn if settings.burn else 0) + 60
 
 
 def _runner_folders(given: Sequence[str]) -> list[str]:

@@ -32,6 +32,9 @@ class Node(Protocol):
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function of `ci_gpu.host` with all the rights that we have."""
 
+    def sample(self, waiting: Waiting | None) -> Inventory | None:
+        """The GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
+
     def release(self) -> None:
         """Lets go of the driver. A later look starts anew."""
 
@@ -66,6 +69,9 @@ class ThisHost:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
         return answer
+
+    def sample(self, waiting: Waiting | None) -> Inventory | None:
+        return self._probe.answer(waiting) if waiting else self._probe.poll(0)
 
     def release(self) -> None:
         self._probe.close()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from ci_gpu.cancelling import Cancelled, cancellable
 from ci_gpu.errors import UsageError
 from ci_gpu.judge.view import View
-from ci_gpu.outcome import KILL, PREFLIGHT, STAGES, VERIFY, Outcome
+from ci_gpu.outcome import BURN, KILL, PREFLIGHT, STAGES, VERIFY, Outcome
 from ci_gpu.settings import Settings
 from ci_gpu.stages import shared_memory
 from ci_gpu.stages.kill import kill
@@ -27,16 +27,20 @@ STEPS: Mapping[str, Callable[[Session, View], View]] = {
 
 def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> Outcome:
     """Raises only UsageError: whatever else happens is part of the outcome, and gets reported."""
-    outcome = Outcome(command, node.problems)
+    outcome = Outcome(command, bool(settings.burn), node.problems)
     try:
         with cancellable():
             session, began = Session(node, settings, environ, waiting, outcome), time.monotonic()
-            view = session.look()
-            for stage in STAGES[command]:
-                if stage in STEPS:
-                    view = STEPS[stage](session, view)
-                if stage == STAGES[command][-1] and node.is_real:
-                    shared_memory.tidy(session, view, may_delete=KILL in STAGES[command])
+            view = None if command == BURN and settings.cpu else session.look()
+            for stage in outcome.stages:
+                if stage == BURN:
+                    from ci_gpu.stages.burn import burn
+
+                    burn(session, view)
+                elif view:
+                    view = STEPS[stage](session, view) if stage in STEPS else view
+                    if stage == STAGES[command][-1] and node.is_real:
+                        shared_memory.tidy(session, view, may_delete=KILL in outcome.stages)
                 outcome.seconds[stage] = time.monotonic() - began - sum(outcome.seconds.values())
     except Cancelled:
         outcome.cancelled = True

@@ -8,7 +8,7 @@ from ci_gpu.errors import UsageError
 from ci_gpu.judge import scope, view
 from ci_gpu.judge.view import View
 from ci_gpu.model import Inventory
-from ci_gpu.outcome import Outcome
+from ci_gpu.outcome import BURN, Outcome
 from ci_gpu.settings import Settings
 from ci_gpu.stages.node import Node, Waiting
 
@@ -17,7 +17,7 @@ class Session:
     def __init__(
         self, node: Node, settings: Settings, environ: Mapping[str, str], waiting: Waiting, outcome: Outcome
     ) -> None:
-        self.node, self._environ = node, environ
+        self.node, self.environ = node, environ
         self.settings, self.waiting, self.outcome = settings, waiting, outcome
 
     def look(self, afresh: bool = False) -> View:
@@ -39,7 +39,8 @@ class Session:
 
     def _scope(self, inventory: Inventory, last: View | None) -> scope.Scope:
         try:
-            return scope.resolve(inventory, self._environ, self.settings.devices, self.settings.exclude)
+            resolve = scope.resolve_within_mask if self.outcome.command == BURN else scope.resolve
+            return resolve(inventory, self.environ, self.settings.devices, self.settings.exclude)
         except UsageError:
             if not last:
                 raise

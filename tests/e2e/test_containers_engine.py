@@ -90,12 +90,12 @@ def test_a_remote_engine_is_not_asked(runner, docker, left):
     assert docker.running() == set()
 
 
-def test_an_absent_engine_is_a_finding(node, gpu, runner):
-    box = node.container(gpus=[gpu])
+def test_an_absent_engine_is_a_finding(node, gpu):
+    box = node.container(gpus=[gpu], client="moby")
     box.init.use(gpu)
-    step = runner.job().tool(f"run {NO_WAIT}")
+    step = node.runner("as-root", uid=0).job().tool(f"run {NO_WAIT} --scope all")
     assert_unfit(step, "busy")
-    assert_spared(step, box.init)
+    assert_spared(step, box.init)  # it may have the keep label
     assert "docker cannot say" in alerts(step)
 
 
@@ -105,7 +105,7 @@ def test_without_containers_no_engine_is_asked(node, gpu, runner):
     plain, job = runner.leftover(gpu), runner.job()
     assert_ended(job.tool("run --scope all"), plain)
     assert not node.files("/tmp/asked").exists()
-    node.container()
+    node.container(client="moby")
     job.tool("run")
     assert node.files("/tmp/asked").exists()
 

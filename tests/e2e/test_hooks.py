@@ -3,7 +3,6 @@ import time
 
 import pytest
 
-from tests.e2e.checks import NO_WAIT
 from tests.sim import CI, ROOT
 from tests.sim.nvidia import HANG
 
@@ -35,7 +34,7 @@ def hooks(node, runner):
 
 
 def test_the_hooks_clean_before_and_after_with_the_options_given(gpu, runner, hooks):
-    step = hooks.tool(f"install {NO_WAIT} --protect 'it'\\''s $(mine)|cache'")
+    step = hooks.tool("install --release-timeout 1 --protect 'it'\\''s $(mine)|cache'")
     assert (step.code, "Restart" in step.log) == (0, True)
     stale, cache = runner.leftover(gpu), runner.leftover(gpu, command="cache")
     job = runner.job()

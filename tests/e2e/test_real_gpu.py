@@ -17,7 +17,7 @@ import pytest
 from tests.sim import CHECKOUT
 from tests.sim.step import parse_variables
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 MIB = 1024
 ISOLATE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--ipc"]

@@ -1,4 +1,4 @@
-"""A container as Docker makes one: nested PID, mount and cgroup namespaces under a shim, with no engine."""
+"""A container as containerd makes one: nested PID, mount and cgroup namespaces under a shim, with no engine."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from .process import NEW_CGROUP, NEW_MOUNT, NEW_PID, Process
 
 
 class Container:
-    """`init` is its PID 1. With `gpus` it has only their device files; without, all, as a privileged one has."""
+    """`init` is its PID 1. With `gpus` it has only their device files; without, all, as a privileged one has.
 
-    def __init__(self, node, command: str, *, gpus=None, mounts=None, uid: int = 0, env=None) -> None:
+    Docker is containerd's `client` "moby".
+    """
+
+    def __init__(self, node, command: str, *, gpus=None, mounts=None, uid: int = 0, env=None, client="default") -> None:
         self.id, self.uid = secrets.token_hex(32), uid
         self.cgroup = f"system.slice/docker-{self.id}.scope"
         self.shim = node.init.start(
-            f"containerd-shim-runc-v2 -namespace moby -id {self.id}", cgroup=self.cgroup, session=True, env=env
+            f"containerd-shim-runc-v2 -namespace {client} -id {self.id}", cgroup=self.cgroup, session=True, env=env
         )
         self.shim.call("unshare", NEW_PID | NEW_MOUNT | NEW_CGROUP)
         node.cgroups.move(self.shim.machine_pid, "system.slice/containerd.service")

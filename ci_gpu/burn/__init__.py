@@ -1,0 +1,1 @@
+"""The load test: its plan, its workers and its verdict."""

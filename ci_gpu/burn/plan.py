@@ -1,0 +1,74 @@
+"""What each worker is told, and which GPUs get one."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+import ci_gpu
+from ci_gpu.burn.trial import Failure
+from ci_gpu.ci import DISPLAY_SERVERS, GPU_DAEMONS
+from ci_gpu.judge.gate import BUSY, Standing
+from ci_gpu.judge.scope import CUDA, HIP, ROCR
+from ci_gpu.judge.view import View
+from ci_gpu.model import AMD, NVIDIA, Gpu
+from ci_gpu.settings import Settings
+
+# Only our package is added: our dependencies must not shadow that Python's, nor the job's folder its PyTorch.
+START = """
+import importlib.util, sys, warnings
+warnings.filterwarnings("ignore", "Failed to initialize NumPy")
+sys.path[:] = [each for each in sys.path if each]
+spec = importlib.util.spec_from_file_location("ci_gpu", sys.argv[2])
+sys.modules["ci_gpu"] = importlib.util.module_from_spec(spec)
+from ci_gpu.burn.worker.main import main
+main()
+"""
+
+
+def command(settings: Settings, all_reduce: bool = False) -> list[str]:
+    order = {
+        "plan": settings.plan,
+        "seconds": settings.burn_seconds,
+        "phase_seconds": settings.precision_plan_seconds,
+        "size_mb": settings.size_mb,
+        "cpu": settings.cpu,
+        "all_reduce": all_reduce,
+    }
+    return [settings.python or sys.executable, "-c", START, json.dumps(order), os.path.abspath(ci_gpu.__file__)]
+
+
+def environment(gpus: Sequence[Gpu], view: View | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """Pins a worker to `gpus`."""
+    env = {name: value for name, value in environ.items() if name not in (CUDA, HIP, ROCR, "GPU_DEVICE_ORDINAL")}
+    env["ROCBLAS_DEFAULT_ATOMICS_MODE"] = "0"  # atomics would add in another order each time
+    env["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's images set it, which would turn fp32 into tf32
+    if not (gpus and view):
+        return env
+    if gpus[0].vendor == NVIDIA:
+        return {**env, CUDA: ",".join(gpu.uuid for gpu in gpus)}
+    # The partitions of a card share its UUID.
+    ordinals = [mask for mask in view.scope.masks if mask.vendor == AMD][-1].items
+    uuids = [gpu.uuid for gpu in view.inventory.gpus]
+    return {**env, ROCR: ",".join(g.uuid if g.uuid and uuids.count(g.uuid) == 1 else ordinals[g.id] for g in gpus)}
+
+
+def obstacle(standing: Standing, view: View) -> Failure | None:
+    """Why no worker may start on this GPU. A burn takes all its memory and time from whoever is there."""
+    if fault := standing.fault:
+        return Failure(fault.cause, fault.remedy, fault.reason)
+    if standing.gpu.vendor == NVIDIA and not standing.gpu.uuid:
+        return Failure("the driver gives no UUID to pin a worker to it", "Update the driver.")
+    users = [
+        str(holder.process.pid)
+        for holder in view.holders
+        if standing.gpu.id in holder.use.sizes and holder.use.computes and not holder.process.box
+        if not (holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS)
+    ]
+    users += [] if view.table.sight.whole else [str(account.number) for account in standing.unowned]
+    if users:
+        remedy = "`gpu-hygiene status` shows whose that is. Wait for it, or leave the GPU out with --exclude."
+        return Failure(f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, BUSY)
+    return None

@@ -1,0 +1,88 @@
+"""The `launch` command."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+
+from ci_gpu import cancelling
+from ci_gpu.launch import ranks
+from ci_gpu.launch.guardian import Program
+from ci_gpu.launch.supervisor import Exit, Supervisor
+from ci_gpu.report import console, github, text
+from ci_gpu.report.publish import Writer
+from ci_gpu.report.value import CLEAN, ERROR, FAILED, OK, SKIPPED, WARNING, Finding, Report, Stage, sanitised
+from ci_gpu.settings import LaunchSettings
+
+TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127  # as with timeout(1)
+
+
+def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, environ: Mapping[str, str]) -> int:
+    environments = ranks.environments(world_size, environ)
+    if not shutil.which(argv[0]):
+        exists = "/" in argv[0] and os.path.exists(argv[0])
+        message = f"Cannot run {argv[0]}: {'it is not an executable file' if exists else 'there is no such program'}."
+        return _report([Finding("program", ERROR, message)], CANNOT_RUN if exists else NOT_FOUND, 0, settings, environ)
+    names = [env["RANK"] for env in environments]
+    began, ending = time.monotonic(), []
+
+    def relay(place: int, stream: int, line: bytes) -> None:
+        line = f"[rank {names[place]}] ".encode() + line + b"\n" * (not line.endswith((b"\r", b"\n")))
+        with suppress(OSError):
+            while line:
+                line = line[os.write(stream, line) :]
+
+    def end(status: int) -> None:
+        ending.append(status)
+        group.stop()
+
+    # Held back until there is a group to stop.
+    signal.pthread_sigmask(signal.SIG_BLOCK, cancelling.SIGNALS)
+    programs = [Program(argv, env) for env in environments]
+    with closing(Supervisor(programs, settings.grace, True, relay if settings.prefix else None)) as group:
+        cancelling.handle(lambda *_: end(cancelling.EXIT_STATUS))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, cancelling.SIGNALS)
+        for place in range(len(programs) if settings.prefix else 0):
+            group.send(place, "")
+        while not group.is_over:
+            left = began + settings.timeout - time.monotonic() if settings.timeout and not ending else None
+            if left is not None and left <= 0 and len(group.exits) < len(programs):
+                end(TIMED_OUT)
+            else:
+                group.attend(left if left is None or left > 0 else None)
+    failed = next((each.status for each in group.exits.values() if each.status and not each.stopped), 0)
+    status = failed or (ending[0] if ending else max(each.status for each in group.exits.values()))
+    findings = [_rank(name, group.exits[place], status) for place, name in enumerate(names)]
+    if group.survivors:
+        message = f"No signal of ours can end pid {text.some([str(pid) for pid in group.survivors])}."
+        findings.append(Finding("survivors", WARNING, message, "They are another user's, or stuck in state D."))
+    return _report(findings, status, time.monotonic() - began, settings, environ)
+
+
+def _rank(rank: str, ended: Exit, status: int) -> Finding:
+    name, took = f"rank {rank}", f"{ended.seconds:.1f} s"
+    if ended.error:
+        return Finding(name, ERROR, f"Rank {rank} could not be started: {ended.error}.")
+    if ended.stopped:
+        if status == TIMED_OUT:
+            return Finding(name, ERROR, f"Rank {rank} was stopped after {took}, by --timeout.")
+        return Finding(name, SKIPPED, f"Rank {rank} was stopped after {took}, for no fault of its own.")
+    return Finding(name, ERROR if ended.status else OK, f"Rank {rank} {ended} after {took}.")
+
+
+def _report(
+    findings: list[Finding], status: int, seconds: float, settings: LaunchSettings, environ: Mapping[str, str]
+) -> int:
+    """Standard output is the ranks'."""
+    stages = (Stage("launch", seconds, tuple(findings)),)
+    report = Report("launch", os.uname().nodename, FAILED if status else CLEAN, "", status, "", stages=stages)
+    writer = Writer(sanitised(report))
+    writer.save("junit", settings.junit)
+    problems = [f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(ERROR, WARNING)]
+    console.emit(sys.stderr, list(github.annotate(writer.report)) if github.is_active(environ) else problems)
+    return status

@@ -1,0 +1,181 @@
+"""The parent of the supervised programs. It outlives a launcher that is killed, and adopts whatever they orphan."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ci_gpu.host import proc, signals
+from ci_gpu.model import Process, Sight
+from ci_gpu.table import Table
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+KILL_WAIT = 5.0
+_prctl = ctypes.CDLL(None).prctl
+
+
+class Program(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    streams: tuple[int, int | None, int | None] = (subprocess.DEVNULL, None, None)
+
+
+def adopt_orphans() -> None:
+    _prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+
+
+def descendants() -> list[Process]:
+    """Those that are alive, parents first."""
+    everyone = filter(None, (proc.basics(int(name)) for name in os.listdir("/proc") if name.isdecimal()))
+    table = Table(everyone, os.getpid(), 0, Sight())
+    return [process for process in table.tree([table.me])[1:] if process.state != "Z"]
+
+
+def kill_descendants(born_after: int = 0) -> list[int]:
+    """Until none is left. Gives the PIDs of any that no signal of ours can end."""
+    deadline = time.monotonic() + KILL_WAIT
+    while True:
+        left = [process for process in descendants() if process.started >= born_after]
+        reached = [process for process in left if signals.send(process, signal.SIGKILL)]
+        if not reached or not all(signals.wait(process, deadline) for process in reached):
+            return [process.pid for process in left if signals.current(process)]
+
+
+class Guardian:
+    """Reports on `line` in JSON lines. A byte on it asks for a stop; a second one, or its end, for SIGKILL."""
+
+    def __init__(self, line: int, grace: float, fail_fast: bool) -> None:
+        self._line, self._grace, self._fail_fast = line, grace, fail_fast
+        self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
+        self._warned: set[tuple[int, int]] = set()
+        self._deadline: float | None = None
+        self._requests = 0
+
+    def run(self, programs: Sequence[Program]) -> None:
+        os.setsid()  # so that a signal to the launcher's group, even SIGKILL, leaves us to clean up
+        adopt_orphans()
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        try:
+            for place, program in enumerate(programs):
+                self._start(place, program)
+            self._watch(woken)
+        finally:
+            survivors = kill_descendants() if self._reap() else []
+            self._reap()
+            self._tell(survivors=survivors)
+
+    def _start(self, place: int, program: Program) -> None:
+        try:
+            if self._deadline is None:
+                child = _spawn(program.argv, program)
+                self._running[child.pid] = place, child
+        except OSError as error:
+            self._tell(place=place, status=127 if error.errno == errno.ENOENT else 126, error=error.strerror)
+            if self._fail_fast:
+                self._stop()
+        for stream in program.streams:
+            if stream is not None and stream >= 0:
+                os.close(stream)
+
+    def _watch(self, woken: int) -> None:
+        events = select.poll()
+        for descriptor in (woken, self._line):
+            events.register(descriptor, select.POLLIN)
+        while self._reap():
+            if not self._running:
+                self._stop()
+            if self._deadline is not None:
+                if (left := self._deadline - time.monotonic()) <= 0:
+                    return
+                self._warn(descendants(), only_orphans=True)
+            # A grandchild's death orphans its children without a signal to us.
+            for descriptor, _ in events.poll(None if self._deadline is None else 1000 * min(left, 0.1)):
+                heard = _read(descriptor)
+                if descriptor == self._line:
+                    self._requests += len(heard) or 2
+                if descriptor == self._line or set(heard) - {signal.SIGCHLD}:
+                    self._stop()
+            if self._requests > 1:
+                return
+
+    def _reap(self) -> bool:
+        """False once we have no children, and so no descendants."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid in self._running:
+                place, child = self._running.pop(pid)
+                code = child.returncode = os.waitstatus_to_exitcode(status)
+                stopped = self._deadline is not None
+                if code and self._fail_fast:
+                    self._stop()
+                self._tell(place=place, status=code if code >= 0 else 128 - code, stopped=stopped)
+
+    def _stop(self) -> None:
+        if self._deadline is not None:
+            return
+        self._deadline = time.monotonic() + self._grace
+        # Their groups first, which takes no search. Each leader is our unreaped child, so its number is safe.
+        groups = set(self._running)
+        for group in groups:
+            with suppress(OSError):
+                os.killpg(group, signal.SIGTERM)
+                os.killpg(group, signal.SIGCONT)
+        everyone = descendants()
+        for process in everyone:
+            with suppress(OSError):
+                if os.getpgid(process.pid) in groups:
+                    self._warned.add(process.key)
+        self._warn(everyone, only_orphans=False)
+
+    def _warn(self, processes: list[Process], only_orphans: bool) -> None:
+        """Once each. What a program starts in order to shut down is left alone while that program lives."""
+        for process in processes:
+            if process.key not in self._warned and (process.ppid == os.getpid() or not only_orphans):
+                self._warned.add(process.key)
+                signals.send(process, signal.SIGTERM)
+
+    def _tell(self, **event: object) -> None:
+        with suppress(OSError):  # the launcher is gone
+            os.write(self._line, json.dumps({**event, "when": time.monotonic()}).encode() + b"\n")
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 4096)
+    except OSError:
+        return b""
+
+
+def _spawn(argv: Sequence[str], program: Program) -> subprocess.Popen[bytes]:
+    def prepare() -> None:
+        os.setpgid(0, 0)
+        _prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+    stdin, stdout, stderr = program.streams
+    try:
+        # Descriptors that we were given, such as a make jobserver's, are passed on. Our own are close-on-exec.
+        return subprocess.Popen(
+            argv, stdin=stdin, stdout=stdout, stderr=stderr, env=program.env, preexec_fn=prepare, close_fds=False
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return _spawn(["/bin/sh", "-c", 'exec "$@"', "sh", *argv], program)  # a script with no #! line

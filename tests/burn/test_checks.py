@@ -1,0 +1,149 @@
+"""One wrong bit, anywhere and at any time, is caught; and nothing else is."""
+
+import random
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from ci_gpu.burn.worker import precisions  # noqa: E402
+from ci_gpu.burn.worker.load import INTEGER_TURN, Load, shape_for  # noqa: E402
+from ci_gpu.burn.worker.memory import Pattern  # noqa: E402
+from ci_gpu.burn.worker.precisions import PRECISIONS  # noqa: E402
+from ci_gpu.burn.worker.proof import WrongResultError, bits, prove  # noqa: E402
+
+CPU, SHAPE = torch.device("cpu"), (32, 256)
+ON_A_CPU = ("int8", "fp8", "bf16", "fp16", "fp32", "fp64")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    random.seed(0)
+
+
+@pytest.fixture(params=ON_A_CPU)
+def precision(request):
+    found = precisions.on_device(PRECISIONS[request.param], CPU)
+    try:
+        Load(found, CPU, SHAPE)
+    except NotImplementedError:
+        pytest.skip(f"this PyTorch has no {request.param} on a CPU")
+    return found
+
+
+def flip(tensor, place, bit):
+    bits(tensor).view(-1)[place] ^= torch.tensor(1, dtype=bits(tensor).dtype) << bit
+
+
+def width(precision):
+    return 8 * getattr(torch, precision.result).itemsize
+
+
+def burn(precision, spoil):
+    """`spoil` gets each product and its number. Gives how many there were."""
+    count = 0
+
+    def multiply(a, b, out):
+        nonlocal count
+        product = precision.multiply(a, b, out)
+        spoil(product, count)
+        count += 1
+        return product
+
+    load = Load(precision._replace(multiply=multiply), CPU, SHAPE)
+    for _ in range(INTEGER_TURN):
+        load.batch()
+    assert load.products == count - 4
+    return count
+
+
+def test_no_false_alarm(precision):
+    for _ in range(25):
+        assert burn(precision, lambda *_: None) >= 12
+
+
+def test_no_false_alarm_at_a_gpus_depth(precision):
+    load = Load(precision, CPU, (32, precision.depth))
+    load.batch()
+    assert load.products
+
+
+def test_any_bit_that_is_wrong_once_is_caught(precision):
+    for bit in range(width(precision)):
+        when, place = bit % 12, random.randrange(SHAPE[0] ** 2)  # the first products included
+        with pytest.raises(WrongResultError):
+            burn(precision, lambda product, n: n == when and flip(product, place, bit))  # noqa: B023
+
+
+def test_any_bit_that_is_wrong_every_time_is_caught(precision):
+    for bit in range(width(precision)):
+        place = random.randrange(SHAPE[0] ** 2)
+        with pytest.raises(WrongResultError, match="product of integers"):
+            burn(precision, lambda product, _: flip(product, place, bit))  # noqa: B023
+
+
+@pytest.mark.parametrize("when", [lambda n: True, lambda n: n == 7, lambda n: n >= 2])
+def test_a_nan_is_caught(precision, when):
+    with pytest.raises(WrongResultError):
+        burn(precision, lambda product, n: when(n) and bits(product)[3, 5].fill_(-1))
+
+
+def test_a_dropped_write_is_caught(precision):
+    earlier = []
+
+    def keep_the_old(product, n):
+        earlier.append(product.clone())
+        if n == 5:
+            product.copy_(earlier[4])
+
+    with pytest.raises(WrongResultError):
+        burn(precision, keep_the_old)
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_any_bit_of_memory_is_caught(monkeypatch, inverted):
+    monkeypatch.setattr("ci_gpu.burn.worker.memory.BLOCK_BYTES", 4096)
+    pattern = Pattern(10_000, CPU)
+    assert len(set(torch.cat(pattern.blocks).tolist())) == 1250
+    if inverted:
+        pattern.invert()
+    for bit in range(64):
+        pattern.check()
+        block = random.choice(pattern.blocks)
+        place = random.randrange(len(block))
+        flip(block, place, bit)
+        with pytest.raises(WrongResultError, match="1 words"):
+            pattern.check()
+        flip(block, place, bit)
+
+
+def test_every_sum_fits_its_accumulator():
+    room = {"int8": 1 << 31, "fp64": 1 << 53}
+    assert all(each.most**2 * each.depth < room.get(name, 1 << 24) for name, each in PRECISIONS.items())
+
+
+def test_fp4s_codes_stand_for_their_values():
+    packed, doubled = precisions.integers(PRECISIONS["fp4"], SHAPE, CPU)
+    values = torch.tensor([sign * each for sign in (1, -1) for each in (0, 0.5, 1, 1.5, 2, 3, 4, 6)])
+    pairs = packed.view(torch.uint8).long()
+    decoded = torch.stack([values[pairs & 15], values[pairs >> 4]], -1).flatten(1)
+    assert torch.equal(decoded * 2, doubled.float())
+    prove((decoded @ decoded.t()).bfloat16(), doubled, doubled, PRECISIONS["fp4"].scale)
+
+
+@pytest.mark.parametrize("budget", [1 << 20, 500 << 20, 6 << 30])
+@pytest.mark.parametrize("name", PRECISIONS)
+def test_cuda_accepts_the_calls(name, budget):
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    precision, cuda = PRECISIONS[name], torch.device("cuda", 0)
+    side, depth = shape_for(precision, cuda, budget)
+    assert (side, depth) == (4096, precision.depth) or budget < 6 << 30
+    assert side % 128 == depth % 128 == 0
+    dtype, result = getattr(torch, precision.dtype), getattr(torch, precision.result)
+    with FakeTensorMode():
+        a, b = (torch.empty(side, depth // (2 if name == "fp4" else 1), dtype=dtype, device=cuda) for _ in "ab")
+        product = precision.multiply(a, b, torch.empty(side, side, dtype=result, device=cuda))
+    precisions._unit_scales.clear()
+    assert (product.shape, product.dtype, product.device) == ((side, side), result, cuda)

@@ -1,0 +1,124 @@
+import signal
+import sys
+
+import pytest
+
+from tests.e2e.checks import FOREVER, junit
+from tests.sim import until
+
+# Each rank leaves a daemon that has called setsid, and one that ignores SIGTERM too.
+LITTER = 'setsid sleep 7777 & (trap "" TERM; exec setsid sleep 7777) & sleep 0.1; touch $OUT/$RANK'
+NAMES = "$RANK $LOCAL_RANK $DEVICE_ID $WORLD_SIZE $LOCAL_WORLD_SIZE $NODE_RANK $BACKEND $MASTER_ADDR"
+
+
+@pytest.fixture
+def shell(node):
+    shell = node.login()
+    shell.env["PD_RUN_TIMEOUT"] = "0.3"
+    return shell
+
+
+def is_tidy(shell):
+    return shell.step("! grep -qsa '^sleep.777[7]' /proc/[0-9]*/cmdline").code == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "lines"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "4, 6"}, ["0 0 4 3 3 0", "1 1 6 3 3 0", "2 0 4 3 3 0"]),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b", "BACKEND": ""}, ["0 0 0 3 3 0", "1 1 1 3 3 0", "2 0 0 3 3 0"]),
+        ({"NODE_RANK": "0", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": "29500"}, ["0 0 0 3 2 0", "1 1 1 3 2 0"]),
+        ({"NODE_RANK": "1", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": "29500"}, ["2 0 0 3 2 1"]),
+    ],
+)
+def test_each_ranks_variables(shell, env, lines):
+    step = shell.tool(
+        f"launch 3 sh -c 'echo {NAMES}$GPU_HYGIENE_GITHUB_TOKEN'", env={**env, "GPU_HYGIENE_GITHUB_TOKEN": "x"}
+    )
+    assert (step.code, sorted(step.log.splitlines())) == (0, [f"{line} gloo 127.0.0.1" for line in lines])
+
+
+@pytest.mark.parametrize(
+    ("then", "options", "code"),
+    [
+        (":", "", 0),
+        ("[ $RANK = 1 ] && exit 7; sleep 7777", "", 7),
+        ("[ $RANK = 1 ] && kill -SEGV $$; sleep 7777", "", 139),
+        ("sleep 7777", "--timeout 0.5", 124),
+    ],
+)
+def test_nothing_survives_any_exit(shell, then, options, code):
+    step = shell.tool(f"launch 3 {options} --junit $OUT/junit.xml sh -c '{LITTER}; {then}'")
+    assert (step.code, is_tidy(shell)) == (code, True)
+    cases = list(junit(step).iter("testcase"))
+    assert [case.get("name") for case in cases] == ["rank 0", "rank 1", "rank 2"]
+    assert (cases[1].find("failure") is not None) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "code"), [([signal.SIGINT], 130), ([signal.SIGTERM, signal.SIGHUP], 130), ([signal.SIGKILL], -9)]
+)
+def test_nothing_survives_the_launcher(shell, numbers, code):
+    grace = 0.3 if numbers == [signal.SIGINT] else FOREVER
+    step = shell.begin(f"exec gpu-hygiene launch --grace {grace} 2 sh -c '{LITTER}; sleep 7777'")
+    until(lambda: len(list(step.out.iterdir())) == 2, "the ranks")
+    for number in numbers:
+        step.process.signal(number)
+    assert step.wait().code == code
+    until(lambda: is_tidy(shell), "the ranks to go")
+
+
+def test_nothing_survives_the_guardian(shell):
+    step = shell.tool(f"launch 1 sh -c '{LITTER}; kill -KILL $PPID; sleep 7777'")
+    assert (step.code, is_tidy(shell)) == (137, True)
+
+
+def test_the_others_get_time_to_save(shell):
+    saver = 'trap "sleep 0.3 && touch $OUT/saved; exit 9" TERM; touch $OUT/up; sleep 7777 & wait'
+    failer = "until [ -e $OUT/up ]; do sleep 0.01; done; exit 3"
+    step = shell.tool(f"launch --grace {FOREVER} 2 sh -c 'if [ $RANK = 0 ]; then {saver}; else {failer}; fi'")
+    assert (step.code, (step.out / "saved").exists()) == (3, True)
+
+
+def test_prefixes_keep_lines_whole_and_later_words_are_the_ranks(shell):
+    step = shell.tool(
+        """launch --prefix 2 -- sh -c 'printf a; sleep 0.1; echo "b $0" >&1; cat; printf z >&2' --timeout"""
+    )
+    assert sorted(step.log.splitlines()) == [f"[rank {n}] {text}" for n in (0, 1) for text in ("ab --timeout", "z")]
+
+
+@pytest.mark.parametrize(("program", "code"), [("no-such-program", 127), ("/etc/passwd", 126)])
+def test_a_missing_program_is_one_error(shell, program, code):
+    step = shell.tool(f"launch 8 {program}")
+    assert (step.code, step.log.count(program)) == (code, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "env"),
+    [
+        *((words, {}) for words in ("0 true", "-1 true", "two true", "2", "999 true")),
+        ("4 true", {"NODE_RANK": "1", "LOCAL_WORLD_SIZE": "2"}),
+        ("4 true", {"NODE_RANK": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": "1"}),
+        ("1 true", {"BLOCKS_PER_PROCESS": "0"}),
+        ("1 true", {"PD_RUN_TIMEOUT": "soon"}),
+    ],
+)
+def test_wrong_usage(shell, words, env):
+    step = shell.tool(f"launch {words}", env=env)
+    assert (step.code, step.log.startswith("Error")) == (2, True)
+
+
+def test_a_real_all_reduce(node, shell):
+    pytest.importorskip("torch")
+    code = """
+import os, torch, torch.distributed as dist
+dist.init_process_group(os.environ["BACKEND"])
+total = torch.tensor(dist.get_rank() + 1)
+dist.all_reduce(total)
+print("sum", int(total), flush=True)
+dist.barrier()
+os._exit(0)
+"""
+    node.files.write("/tmp/rank.py", code)
+    step = shell.tool(f"launch --prefix 3 {sys.executable} /tmp/rank.py", limit=120)
+    assert (step.code, step.log.count("] sum 6")) == (0, 3)
