@@ -133,6 +133,24 @@ inputs:
   all-reduce:
     description: >-
       `true` to end the burn with a verified all-reduce across the GPUs.
+  hosts:
+    description: >-
+      Check these hosts over ssh, and not this one. Names, user@host, and ranges like `gpu[01-64]`.
+  hosts-file:
+    description: >-
+      A file with more hosts, such as an MPI host file.
+  min-hosts:
+    description: >-
+      Pass when this many hosts are fit. By default all must be.
+  fanout:
+    description: >-
+      Hosts to visit at a time. Default 64.
+  connect-timeout:
+    description: >-
+      Seconds, at most, for a host to let us in. Default 15.
+  remote-python:
+    description: >-
+      The Python to use on those hosts. Default `python3`.
   junit:
     description: >-
       Where to write the JUnit report. By default, a new file in the runner's temp folder.
@@ -168,6 +186,10 @@ outputs:
     description: >-
       How much GPU memory came back, in MiB.
     value: ${{ steps.hygiene.outputs.freed-mib }}
+  clean-hosts:
+    description: >-
+      With `hosts`, the fit ones, such as `gpu01,gpu03`.
+    value: ${{ steps.hygiene.outputs.clean-hosts }}
   junit-path:
     description: >-
       The path of the JUnit report.
@@ -226,6 +248,12 @@ runs:
         INPUT_PRECISION_PLAN_SECONDS: ${{ inputs.precision-plan-seconds }}
         INPUT_MIN_TFLOPS: ${{ inputs.min-tflops }}
         INPUT_ALL_REDUCE: ${{ inputs.all-reduce }}
+        INPUT_HOSTS: ${{ inputs.hosts }}
+        INPUT_HOSTS_FILE: ${{ inputs.hosts-file }}
+        INPUT_MIN_HOSTS: ${{ inputs.min-hosts }}
+        INPUT_FANOUT: ${{ inputs.fanout }}
+        INPUT_CONNECT_TIMEOUT: ${{ inputs.connect-timeout }}
+        INPUT_REMOTE_PYTHON: ${{ inputs.remote-python }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import select
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -18,6 +20,18 @@ def handle(handler: Callable[..., None]) -> None:
     for number in SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, handler)
+
+
+def interrupt_at_hang_up() -> None:
+    """Sends us SIGINT once our input is closed, so that a helper does not outlive whoever started it."""
+
+    def watch() -> None:
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLHUP | select.POLLRDHUP)
+        hang_up.poll()
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

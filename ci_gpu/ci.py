@@ -64,7 +64,7 @@ VARIABLES = frozenset(
     (
         *("RUNNER_TRACKING_ID", "RUNNER_NAME", "RUNNER_TEMP", "RUNNER_WORKSPACE", "GITHUB_SERVER_URL"),
         *("GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "GITHUB_ACTIONS", "GITEA_ACTIONS"),
-        *("BUILD_ID", "SLURM_JOB_ID", "SSH_CONNECTION", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"),
+        *("BUILD_ID", "SLURM_JOB_ID", "SSH_CONNECTION", "SSH_TTY", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"),
         *(name for s in AGENT_SYSTEMS for name in (s.job_id, s.number, s.project, s.url, *s.slot) if name),
     )
 )

@@ -19,6 +19,10 @@ from ci_gpu.stages.node import ThisHost
 
 def check(command: str, settings: Settings, environ: MutableMapping[str, str]) -> int:
     secrets = Credentials(environ)
+    if command in ("run", "status", "clean", "preflight") and (settings.hosts or settings.hosts_file):
+        from ci_gpu.fleet import command as fleet
+
+        return publish(fleet.check(command, settings), settings, environ)
     if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     with closing(ThisHost(settings)) as node, closing(Progress()) as progress:

@@ -127,6 +127,14 @@ class Settings:
         (), parsing.floors(*PRECISIONS), "LIST", "Least speed: as bf16=600, or a number for the fastest precision."
     )
     all_reduce: bool = switch("End the burn with a verified all-reduce across the GPUs.")
+    hosts: tuple[str, ...] = option(
+        (), lambda text: (text,), "LIST", "Check these hosts over ssh, and not this one: user@host, gpu[01-64]."
+    )
+    hosts_file: str = option("", parsing.path, "PATH", "A file with more of them, such as an MPI host file.")
+    min_hosts: int | None = option(None, parsing.whole(1, 10_000), "N", "Pass when N hosts are fit.")
+    fanout: int = option(64, parsing.whole(1, 10_000), "N", "Most hosts at a time.")
+    connect_timeout: float = option(15.0, parsing.timeout, "SECONDS", "Longest wait for a host to let us in.")
+    remote_python: str = option("python3", str, "PATH", "The Python to use on those hosts.")
     junit: str = option("", str, "PATH", "Write a JUnit XML report.")
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
@@ -136,6 +144,10 @@ class Settings:
             raise UsageError("give --precision or --precision-plan, not both")
         if self.precision_plan_seconds and len(self.precision_plan_seconds) != len(self.plan):
             raise UsageError("--precision-plan-seconds needs one number for each entry of --precision-plan")
+
+    @property
+    def longest_cleaning(self) -> float:
+        return self.term_grace + self.kill_wait + self.release_timeout + self.wait_busy
 
     @property
     def plan(self) -> tuple[str, ...]:

@@ -37,14 +37,17 @@ def cli() -> None:
     """Start every CI job on clean, healthy GPUs."""
 
 
-def _check(**values: Any) -> int:
-    return commands.check(str(click.get_current_context().command.name), options.load(Settings, values), os.environ)
+def _check(host: tuple[str, ...] = (), **values: Any) -> int:
+    if not all(map(str.strip, host)):  # as after an unset variable, which must not turn into a check of this host
+        raise UsageError("a HOST is empty")
+    settings = options.load(Settings, {**values, "hosts": (*host, *values["hosts"])})
+    return commands.check(str(click.get_current_context().command.name), settings, os.environ)
 
 
 for _name, _help in CHECKS.items():
-    cli.add_command(
-        click.Command(_name, callback=_check, params=options.parameters(Settings), help=_help, epilog=VARIABLES)
-    )
+    _hosts = [click.Argument(["host"], nargs=-1)] if _name in ("status", "clean", "preflight") else []
+    _parameters = [*options.parameters(Settings), *_hosts]
+    cli.add_command(click.Command(_name, callback=_check, params=_parameters, help=_help, epilog=VARIABLES))
 
 
 cli.add_command(hook.hook)

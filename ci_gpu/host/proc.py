@@ -1,4 +1,4 @@
-"""Reads one process from /proc. psutil shows neither device files nor a thread's view, and costs four times as much."""
+"""Reads one process from /proc. psutil shows no device files, no thread's view and no exact start time."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ KILL_BIT, TERM_BIT = 1 << signal.SIGKILL - 1, 1 << signal.SIGTERM - 1
 
 _DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|kfd|dxg|dri/renderD\d+))(?: \(deleted\))?$"
 _DEVICE_STARTS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
 def basics(pid: int) -> Process | None:
@@ -125,7 +129,11 @@ def _devices(process: Process, folder: str) -> Process:
 
 
 def _open_devices(folder: str) -> set[str]:
-    """By the links' text alone: a stat through a descriptor can block."""
+    return {match[1] for target in descriptors(folder, _DEVICE_STARTS) if (match := re.match(_DEVICE, target))}
+
+
+def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:
+    """What is open, of what begins so. By the links' text alone: a stat through a descriptor can block."""
     found = set()
     table = os.open(f"{folder}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -134,8 +142,8 @@ def _open_devices(folder: str) -> set[str]:
                 target = os.readlink(name, dir_fd=table)
             except FileNotFoundError:
                 continue
-            if target.startswith(_DEVICE_STARTS) and (match := re.match(_DEVICE, target)):
-                found.add(match[1])
+            if target.startswith(starts):
+                found.add(target)
     finally:
         os.close(table)
     return found

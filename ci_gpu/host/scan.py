@@ -35,7 +35,7 @@ class Scanner:
     def sweep(self, helper: int) -> Scanner:
         """`helper` is our own child, which has the GPUs open."""
         earlier, self._taken, self._helper = self._found, now(), helper
-        pids = [int(name) for name in os.listdir("/proc") if name.isdecimal() and int(name) != helper]
+        pids = [pid for pid in proc.pids() if pid != helper]
         answers = gather(proc.basics, pids, PATIENCE)
         self._found, unread = {}, []
         for pid in pids:

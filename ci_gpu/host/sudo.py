@@ -9,12 +9,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any, NoReturn
 
-from ci_gpu import programs
+from ci_gpu import cancelling, programs
 
 START_PATIENCE = 10.0  # sudo may be waiting for a directory service
 CALL_PATIENCE = 60.0  # every call has a shorter deadline of its own
@@ -71,19 +70,11 @@ def run(argv: Sequence[str], timeout: float) -> programs.Result:
         return programs.Result(1, complaint=f"sudo failed: {error}")
 
 
-def _interrupt_at_hang_up() -> None:
-    """So that no call, nor a program that it runs, outlives a cancelled caller."""
-    watch = select.poll()
-    watch.register(sys.stdin, select.POLLHUP)
-    watch.poll()
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-
-
 def serve() -> NoReturn:
     answers = sys.stdout.buffer
     try:
         signal.signal(signal.SIGINT, lambda *_: sys.exit())
-        threading.Thread(target=_interrupt_at_hang_up, daemon=True).start()
+        cancelling.interrupt_at_hang_up()
         answers.write(READY)
         while True:
             answers.flush()

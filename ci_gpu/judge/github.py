@@ -150,7 +150,8 @@ class GitHub:
             return Tie(State.ENDED, f"{link}, and {when}")
         if not self._table.sight.whole:
             return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
-        if process.pod or not is_detached(process, self._table):  # a job pod, or come by ssh
+        by_ssh = "SSH_CONNECTION" in process.env and "SSH_TTY" not in process.env  # as a rank, not from a login
+        if process.pod or by_ssh or not is_detached(process, self._table):
             return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
         return Tie(State.ENDED, f"{link}, and its runner is gone")
 

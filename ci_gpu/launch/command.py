@@ -80,7 +80,9 @@ def _report(
 ) -> int:
     """Standard output is the ranks'."""
     stages = (Stage("launch", seconds, tuple(findings)),)
-    report = Report("launch", os.uname().nodename, FAILED if status else CLEAN, "", status, "", stages=stages)
+    report = Report(
+        "launch", os.uname().nodename, FAILED if status else CLEAN, "", status, "", stages=stages, seconds=seconds
+    )
     writer = Writer(sanitised(report))
     writer.save("junit", settings.junit)
     problems = [f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(ERROR, WARNING)]

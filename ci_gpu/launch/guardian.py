@@ -35,7 +35,7 @@ def adopt_orphans() -> None:
 
 def descendants() -> list[Process]:
     """Those that are alive, parents first."""
-    everyone = filter(None, (proc.basics(int(name)) for name in os.listdir("/proc") if name.isdecimal()))
+    everyone = filter(None, map(proc.basics, proc.pids()))
     table = Table(everyone, os.getpid(), 0, Sight())
     return [process for process in table.tree([table.me])[1:] if process.state != "Z"]
 

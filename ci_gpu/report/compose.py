@@ -39,7 +39,12 @@ def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], ho
         if outcome.finished:
             report = _with_verdict(report, outcome.final, settings, environ, exports=gates and outcome.command != BURN)
     findings = Findings(outcome, settings, names, report, ERROR if code == 1 else WARNING)
-    report = report._replace(stages=findings.stages, reason=findings.reason, burns=findings.burns)
+    report = report._replace(
+        stages=findings.stages,
+        reason=findings.reason,
+        burns=findings.burns,
+        seconds=round(sum(outcome.seconds.values()), 3),
+    )
     done: Report = sanitised(report._replace(headline=_headline(report, outcome)))
     return done
 

@@ -53,20 +53,30 @@ class Log:
         self._colour = terminal and not environ.get("NO_COLOR")
 
     def lines(self, report: Report) -> Iterator[str]:
-        for number, stage in enumerate(report.stages):
-            yield f"::group::{stage.name}" if self._actions else self._paint(BOLD, stage.name)
-            yield from self._findings(stage)
-            if not number:
-                yield from self._gpus(report)
-                yield from self._processes(report)
-            if self._actions:
-                yield "::endgroup::"
+        if report.hosts:
+            from ci_gpu.report import fleet
+
+            processes, hosts, report = fleet.process_rows(report), fleet.host_rows(report), fleet.digest(report)
+            yield from self._group(
+                "processes", [*self._table(fleet.PROCESS_HEAD, processes[:MOST_LINES]), *_more(len(processes))]
+            )
+            yield from self._group("findings", [*self._findings(report.stages[0])])
+            yield from self._table(fleet.HOST_HEAD, hosts)
+        for number, stage in enumerate(() if report.hosts else report.stages):
+            tables = () if number else (*self._gpus(report), *self._processes(report))
+            yield from self._group(stage.name, [*self._findings(stage), *tables])
         if self._actions:
             yield from github.annotate(report)
         for name, value in report.exported.items():
             yield f"Exported {name}={value}" if self._actions else f"To use the fit GPUs: export {name}={value}"
         colour = RED if report.status == FAILED else YELLOW if report.status == DEGRADED else GREEN
         yield f"{self._paint(colour, report.status.upper())} {report.host}: {report.headline} ({report.seconds:.2f} s)"
+
+    def _group(self, title: str, lines: Sequence[str]) -> Iterator[str]:
+        if lines:
+            yield f"::group::{title}" if self._actions else self._paint(BOLD, title)
+            yield from lines
+            yield from ["::endgroup::"] if self._actions else ()
 
     def _findings(self, stage: Stage) -> Iterator[str]:
         findings = stage.findings

@@ -117,7 +117,8 @@ class GateFindings:
             return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", ""
         stuck = [str(process.pid) for process in self._view.table if process.stuck]
         hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
-        return cause + hint, f"Reset the GPU or reboot {self._host}."
+        remedy = "Reset" if VERIFY in self._outcome.seconds else "It may still be draining. If it stays, reset"
+        return cause + hint, f"{remedy} the GPU or reboot {self._host}."
 
     def _orphans(self, standing: Standing) -> Iterator[Finding]:
         """Memory under a number that is no process that we see."""

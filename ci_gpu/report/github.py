@@ -44,6 +44,7 @@ def outputs(report: Report, junit_path: str, json_path: str) -> dict[str, str]:
         "visible-devices": report.visible_devices,
         "killed": str(report.killed),
         "freed-mib": str(report.freed_mib),
+        "clean-hosts": ",".join(report.clean_hosts),
         "junit-path": junit_path,
         "json-path": json_path,
     }

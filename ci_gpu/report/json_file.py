@@ -12,10 +12,10 @@ FORMAT_VERSION = 1  # goes up when a field is removed or changes its meaning
 
 
 def render(report: Report) -> str:
-    return json.dumps({"version": FORMAT_VERSION, "tool_version": __version__, **_plain(report)}, indent=2) + "\n"
+    return json.dumps({"version": FORMAT_VERSION, "tool_version": __version__, **plain(report)}, indent=2) + "\n"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        return {name: _plain(each) for name, each in value._asdict().items()}
-    return [_plain(each) for each in value] if isinstance(value, tuple) else value
+        return {name: plain(each) for name, each in value._asdict().items()}
+    return [plain(each) for each in value] if isinstance(value, tuple) else value

@@ -12,7 +12,7 @@ from ci_gpu.report.value import ERROR, SKIPPED, WARNING, Report, Stage
 
 def render(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="gpu-hygiene", time=f"{report.seconds:.3f}")
-    root.extend([_suite(stage, report.host) for stage in report.stages])
+    root.extend([_suite(stage, stage.name if report.hosts else report.host) for stage in report.stages])
     for total in ("tests", "failures", "errors"):
         root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
     ElementTree.indent(root)
@@ -25,7 +25,7 @@ def _suite(stage: Stage, host: str) -> ElementTree.Element:
     for finding in stage.findings:
         uses[finding.name] += 1  # GitLab drops a case whose name it has seen
         name = finding.name + (f" ({uses[finding.name]})" if uses[finding.name] > 1 else "")
-        case = TestCase(name, classname=f"gpu-hygiene.{stage.name}")
+        case = TestCase(name, classname=f"gpu-hygiene.{stage.name.replace('.', '_')}")  # Jenkins splits at a dot
         if finding.level == ERROR:  # some viewers show only the message, others only the body
             case.add_failure_info(finding.text, finding.text, finding.reason or "failure")
         elif finding.level == SKIPPED or finding.name == "cancelled":

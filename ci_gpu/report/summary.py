@@ -43,11 +43,21 @@ def _lines(report: Report) -> Iterator[str]:
     yield ""
     yield f"**{escape(report.headline)}** On {escape(report.host)}, in {report.seconds:.2f} s."
     yield ""
+    processes: list[tuple[str, ...]] = []
+    if report.hosts:
+        from ci_gpu.report import fleet
+
+        yield from _table(fleet.HOST_HEAD, [[*map(escape, row)] for row in fleet.host_rows(report)])
+        yield ""
+        processes, report = fleet.process_rows(report), fleet.digest(report)
     problems = report.worst_first(ERROR, WARNING)
     for finding in problems[:MOST_ROWS]:
         remedy = f"<br>**Remedy:** {escape(finding.remedy)}" if finding.remedy else ""
         yield f"- {MARKS[finding.level]} {escape(finding.message)}{remedy}"
     yield from _more(problems)
+    if report.hosts:
+        yield from _table(fleet.PROCESS_HEAD, [[*map(escape, row)] for row in processes[:MOST_ROWS]])
+        yield from _more(processes)
     for name, value in report.exported.items():
         yield f"- Later steps get {escape(name)}={escape(value)}"
     yield from _table(

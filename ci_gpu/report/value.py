@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ci_gpu.report.text import sanitise
 
-ERROR, WARNING, NOTICE, OK, SKIPPED = "error", "warning", "notice", "ok", "skipped"
-CLEAN, CLEANED, DEGRADED, FAILED = "clean", "cleaned", "degraded", "failed"
+ERROR, WARNING, NOTICE, OK, SKIPPED = LEVELS = "error", "warning", "notice", "ok", "skipped"
+CLEAN, CLEANED, DEGRADED, FAILED = STATUSES = "clean", "cleaned", "degraded", "failed"
 
 
 class Finding(NamedTuple):
@@ -92,11 +92,10 @@ class Report(NamedTuple):
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     burns: tuple[BurnRow, ...] = ()
-    stages: tuple[Stage, ...] = ()
-
-    @property
-    def seconds(self) -> float:
-        return sum(stage.seconds for stage in self.stages)
+    stages: tuple[Stage, ...] = ()  # of a fleet: one for each host
+    clean_hosts: tuple[str, ...] = ()
+    hosts: tuple[Report, ...] = ()
+    seconds: float = 0
 
     def adding(self, findings: Iterable[Finding]) -> Report:
         *earlier, last = self.stages

@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import psutil
-
 from ci_gpu import programs
 from ci_gpu.ci import LISTENER
 from ci_gpu.errors import UsageError
@@ -46,12 +44,11 @@ def uninstall(given: Sequence[str]) -> int:
 
 def deadline(settings: Settings) -> float:
     """All that a run may wait for, and a minute. The runner gives a hook no limit of its own."""
-    waits = settings.term_grace + settings.kill_wait + settings.release_timeout + settings.wait_busy
     remedy = settings.on_unhealthy_timeout + settings.driver_timeout if settings.on_unhealthy else 0
     burn = (
         settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
     )
-    return settings.driver_timeout + waits + remedy + (burn if settings.burn else 0) + 60
+    return settings.driver_timeout + settings.longest_cleaning + remedy + (burn if settings.burn else 0) + 60
 
 
 def _runner_folders(given: Sequence[str]) -> list[str]:
@@ -171,11 +168,10 @@ def _uninstall(folder: str) -> str:
 
 
 def _listener_starts(folder: str) -> list[float]:
-    """On the wall clock. psutil's `create_time` can be a second early."""
+    """On the wall clock."""
     starts = []
-    for process in psutil.process_iter(["name"]):
-        with suppress(psutil.Error):
-            ours = process.info["name"] == LISTENER and process.exe().startswith(f"{folder}/")
-            if ours and (listener := proc.basics(process.pid)):
-                starts.append(time.time() - (clock.now() - listener.started) / TICKS)
+    for process in filter(None, map(proc.basics, proc.pids())):
+        with suppress(OSError):
+            if process.name == LISTENER and os.readlink(f"/proc/{process.pid}/exe").startswith(f"{folder}/"):
+                starts.append(time.time() - (clock.now() - process.started) / TICKS)
     return starts

@@ -42,7 +42,7 @@ def test_the_tags_are_main_plus_the_bundle(released):
 def test_each_architecture_has_its_own_binaries_and_the_licences(download, machine):
     bundle = download / "action/vendor" / machine
     assert {library.read_bytes()[18] for library in bundle.rglob("*.so")} == {ELF_MACHINES[machine]}
-    assert list(bundle.glob("psutil-*.dist-info/**/LICENSE"))
+    assert list(bundle.glob("requests-*.dist-info/**/LICENSE"))
 
 
 def test_a_release_needs_no_pip_nor_even_a_writable_disk(download, tmp_path, python_without_pip):

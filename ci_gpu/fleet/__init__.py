@@ -1,0 +1,1 @@
+"""Checks many hosts over ssh, with the same code as checks this one."""

@@ -1,0 +1,85 @@
+"""Makes each host's Report from what it sent back, which is outside text, or from why it sent nothing."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any
+
+from ci_gpu.fleet.remote import REFUSED, TOO_OLD
+from ci_gpu.fleet.ssh import MOST_BYTES, Exchange
+from ci_gpu.judge.gate import REASONS
+from ci_gpu.report import redact, value
+from ci_gpu.report.value import ERROR, FAILED, LEVELS, SKIPPED, STATUSES, Finding, Report, Stage, sanitised
+
+SSH_FAILED, NOT_FOUND = 255, 127
+NEEDS_PYTHON = "Install Python 3.9 or newer there, or name one with --remote-python."
+
+
+def report_of(host: str, exchange: Exchange, command: str) -> Report:
+    seconds = round(max(exchange.ended - exchange.began, 0), 3) if exchange.began else 0
+    try:
+        report = _answer(exchange.answer.decode()) if exchange.answer and not exchange.flooded else _silence(exchange)
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        report = Finding("ssh", ERROR, "Its answer cannot be understood.", "Run the check on that host by hand.")
+    if isinstance(report, Finding):
+        report = Report(command, host, FAILED, "", 1, report.message, stages=(Stage(command, seconds, (report,)),))
+    done: Report = sanitised(report._replace(host=host, hosts=(), exported={}, seconds=seconds))
+    return done
+
+
+def _answer(line: str) -> Report | Finding:
+    kind, _, rest = line.partition(" ")
+    if kind == TOO_OLD:
+        return Finding("python", ERROR, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
+    if kind == REFUSED:
+        return Finding("options", ERROR, f"The options do not fit it: {str(json.loads(rest))[:500]}.")
+    report: Report = _revive(json.loads(line), "Report")
+    findings = [finding for stage in report.stages for finding in stage.findings]
+    known = all(each.level in LEVELS and each.reason in ("", *REASONS) for each in findings)
+    if not (known and report.stages and report.status in STATUSES and report.reason in ("", *REASONS)):
+        raise ValueError
+    return report
+
+
+def _silence(exchange: Exchange) -> Finding:
+    said = redact.mask(b" ".join(list(exchange.last_words)[-2:]).decode(errors="replace").strip())
+    if exchange.flooded:
+        return Finding("ssh", ERROR, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
+    if exchange.timed_out and exchange.greeted:
+        return Finding("ssh", ERROR, "It hung during the check.", "Look in its kernel log, then reboot it.")
+    if exchange.timed_out:
+        message = f"It gave no answer within --connect-timeout. {said}".strip()
+        return Finding("ssh", ERROR, message, "Check that it is up, and that a login there does not hang.")
+    if not exchange.ended:
+        return Finding("ssh", SKIPPED, "It had not answered when the run was cancelled.")
+    if exchange.status == SSH_FAILED:
+        return Finding("ssh", ERROR, f"It cannot be reached: {said}", "Check that `ssh -oBatchMode=yes HOST` works.")
+    if exchange.status == NOT_FOUND or (not exchange.greeted and re.search("(?i)not found|no such file", said)):
+        return Finding("python", ERROR, f"It has no Python: {said}", NEEDS_PYTHON)
+    return Finding("ssh", ERROR, f"The check ended with exit status {exchange.status} and no report. {said}".strip())
+
+
+def _revive(data: Any, kind: str) -> Any:
+    """A value of the type that `kind` spells, as in the annotations of `report.value`. Raises if `data` is not one."""
+    if kind.endswith(" | None"):
+        return None if data is None else _revive(data, kind.removesuffix(" | None"))
+    if match := re.fullmatch(r"tuple\[(.*), \.\.\.\]", kind):
+        return tuple(_revive(each, match[1]) for each in _checked(data, list))
+    if match := re.fullmatch(r"Mapping\[str, (.*)\]", kind):
+        return {name: _revive(each, match[1]) for name, each in _checked(data, dict).items()}
+    if kind in ("int", "float"):
+        if not (math.isfinite(_checked(data, int, float)) and abs(data) < 1e15):
+            raise ValueError
+        return int(data) if kind == "int" else data
+    if kind in ("str", "bool"):
+        return _checked(data, str if kind == "str" else bool)
+    record = getattr(value, kind)
+    return record(*(_revive(data[name], each.__forward_arg__) for name, each in record.__annotations__.items()))
+
+
+def _checked(data: Any, *kinds: type) -> Any:
+    if not isinstance(data, kinds):
+        raise TypeError
+    return data

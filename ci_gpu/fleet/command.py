@@ -1,0 +1,87 @@
+"""Runs a checking command on many hosts, and makes one report of theirs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from ci_gpu import cancelling, programs
+from ci_gpu.errors import UsageError
+from ci_gpu.fleet import hosts, parcel, ssh
+from ci_gpu.fleet.answers import report_of
+from ci_gpu.judge.gate import REASONS
+from ci_gpu.outcome import KILL, PREFLIGHT, STAGES
+from ci_gpu.report import text
+from ci_gpu.report.console import Progress
+from ci_gpu.report.value import CLEAN, CLEANED, DEGRADED, ERROR, FAILED, WARNING, Report, Stage, sanitised
+from ci_gpu.settings import Settings
+
+SCAN_SLACK = 5.0  # seconds that a host may take, beyond its waits
+
+
+def check(command: str, settings: Settings) -> Report:
+    if settings.burn or settings.quarantine_label or settings.on_unhealthy or settings.after_job:
+        raise UsageError("--burn, --quarantine-label, --on-unhealthy and --after-job work on this host only")
+    names = hosts.read(settings.hosts, settings.hosts_file)
+    needed = settings.min_hosts or len(names)
+    if needed > len(names):
+        raise UsageError(f"--min-hosts asks for {needed} hosts, but the list has {len(names)}")
+    if not (program := shutil.which("ssh") or programs.find("ssh")):
+        raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
+    exchanges, began, cancelled = {name: ssh.Exchange() for name in names}, time.monotonic(), False
+    waits = settings.longest_cleaning if KILL in STAGES[command] else 0
+    try:
+        with cancelling.cancellable(), closing(Progress()) as progress:
+            ssh.visit(
+                *(exchanges, parcel.command(settings.remote_python), parcel.pack(command, settings)),
+                program=program,
+                fanout=settings.fanout,
+                connect_timeout=settings.connect_timeout,
+                work_timeout=settings.driver_timeout + waits + SCAN_SLACK,
+                waiting=progress,
+            )
+    except cancelling.Cancelled:
+        cancelled = True
+    reports = [report_of(name, exchanges.pop(name), command) for name in names]
+    report = _combine(command, reports, needed, cancelled, settings.warn_only)
+    done: Report = sanitised(report._replace(seconds=round(time.monotonic() - began, 3)))
+    return done._replace(hosts=tuple(reports))
+
+
+def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
+    fit = [report.host for report in reports if report.status != FAILED]
+    passed, killed = len(fit) >= needed and not cancelled, sum(report.killed for report in reports)
+    code = cancelling.EXIT_STATUS if cancelled else int(PREFLIGHT in STAGES[command] and not passed and not warn_only)
+    degraded = any(report.status in (FAILED, DEGRADED) for report in reports)
+    headline = (
+        f"{len(fit)} of {text.count(len(reports), 'host')} {'is' if 1 in (len(fit), len(reports)) else 'are'} fit."
+    )
+    return Report(
+        command,
+        os.uname().nodename,
+        FAILED if not passed else DEGRADED if degraded else CLEANED if killed else CLEAN,
+        max((report.reason for report in reports if report.reason), key=REASONS.index, default=""),
+        code,
+        ("Cancelled. " if cancelled else "")
+        + headline
+        + (f" Ended {text.count(killed, 'process')}." if killed else ""),
+        killed=killed,
+        freed_mib=sum(report.freed_mib for report in reports),
+        clean_hosts=tuple(fit),
+        stages=tuple(_stage(report, ERROR if code == 1 else WARNING) for report in reports),
+    )
+
+
+def _stage(report: Report, level: str) -> Stage:
+    """All of a host's findings, under its name."""
+    findings = (
+        finding._replace(
+            level=level if finding.level == ERROR else finding.level, message=f"{report.host}: {finding.message}"
+        )
+        for stage in report.stages
+        for finding in stage.findings
+    )
+    return Stage(report.host, report.seconds, tuple(findings))

@@ -1,0 +1,70 @@
+"""Reads the list of hosts. No name that passes here can be taken for an option, or mean anything to a shell."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+from ci_gpu.errors import UsageError
+
+MOST_HOSTS, LARGEST_FILE = 10_000, 4 << 20
+_USER, _NAME, _IPV6 = r"(?:\w[\w.-]*@)?", r"\w[\w.-]{0,252}", r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]+"
+
+
+def read(given: Iterable[str], path: str) -> list[str]:
+    """In order, and each host once."""
+    texts = [("the list of hosts", text) for text in given] + list(_lines(path) if path else ())
+    hosts: dict[str, str] = {}
+    for source, text in texts:
+        for pattern in _patterns(text):
+            for host in _expand(pattern, source):
+                hosts.setdefault(host.rpartition("@")[2].lower(), host)
+            if len(hosts) > MOST_HOSTS:
+                raise UsageError(f"there are more than {MOST_HOSTS} hosts")
+    if not hosts:
+        raise UsageError("the list of hosts is empty")
+    return list(hosts.values())
+
+
+def fold(hosts: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
+
+
+def _lines(path: str) -> Iterator[tuple[str, str]]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"--hosts-file cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise UsageError("--hosts-file is not UTF-8 text: save it as that") from None
+    if len(text) > LARGEST_FILE:
+        raise UsageError(f"--hosts-file is larger than {LARGEST_FILE >> 20} MiB")
+    for number, line in enumerate(text.splitlines(), 1):
+        # What MPI and its like add to a host: slots=8, max_slots = 8.
+        yield f"line {number} of --hosts-file", re.sub(r"[\s,;]+[\w-]+\s*=\s*\w+", " ", line.partition("#")[0])
+
+
+def _patterns(text: str) -> list[str]:
+    """Commas and blanks part hosts, except within a range's brackets."""
+    text = re.sub(r"\[[^\]]*\]", lambda match: re.sub(r"\s", "", match[0]), text)
+    return re.findall(r"(?:\[[^\]]*\]|[^\s,;])+", text)
+
+
+def _expand(pattern: str, source: str) -> list[str]:
+    plain = re.sub(r"\[[0-9]{1,9}(?:[-,/][0-9]{1,9})*\]", "0", pattern)
+    if not re.fullmatch(f"{_USER}(?:{_NAME}|{_IPV6})", plain, re.ASCII):
+        hint = " Give a port in your ssh config, and slots as slots=N." if re.search(r":\d+$", plain) else ""
+        raise UsageError(f"{source} has {pattern!r}, which is not a host, user@host or a range like gpu[01-08].{hint}")
+    if plain.rpartition("@")[2].isdigit():  # ssh would take 8 for the address 0.0.0.8
+        raise UsageError(f"{source} has the number {pattern}, which is no host. Write slots as slots=N.")
+    spans = (re.findall(r"(\d+)(?:-(\d+))?", span) for span in re.findall(r"\[(.*?)\]", pattern))
+    if math.prod(sum(abs(int(b or a) - int(a)) + 1 for a, b in span) for span in spans) > MOST_HOSTS:
+        raise UsageError(f"{source} has {pattern}, which is more than {MOST_HOSTS} hosts")
+    try:
+        return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP)) if "[" in pattern else [pattern]
+    except NodeSetException as error:
+        raise UsageError(f"{source} has {pattern}, which is not a valid range: {error}") from None

@@ -1,0 +1,57 @@
+"""Runs on each host, and answers with its report on one marked line, which no banner or chatty profile disturbs."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import zipimport
+from contextlib import closing
+from typing import NoReturn
+
+from ci_gpu import cancelling
+from ci_gpu.errors import UsageError
+from ci_gpu.report import json_file
+from ci_gpu.report.compose import compose
+from ci_gpu.report.value import ERROR, WARNING, Report
+from ci_gpu.settings import Settings
+from ci_gpu.stages import pipeline
+from ci_gpu.stages.node import ThisHost
+
+MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
+ORDER = "order.json"
+MOST_ROWS = 100
+TRAVELLING = (
+    *("scope", "protect", "leftover", "dry_run", "term_grace", "kill_wait", "release_timeout", "wait_busy"),
+    *("driver_timeout", "max_used_mib", "max_used_percent", "min_gpus", "if_no_gpu", "devices", "exclude"),
+    *("remove_containers", "sudo", "sweep_shm", "port", "skip_check", "full_details"),
+)
+
+
+def main() -> NoReturn:
+    order = json.loads(zipimport.zipimporter(sys.path[0]).get_data(f"{sys.path[0]}/{ORDER}"))
+    settings = Settings(**order["settings"])
+    cancelling.interrupt_at_hang_up()  # the caller keeps our input open for as long as it wants an answer
+    try:
+        with closing(ThisHost(settings)) as node:
+            outcome = pipeline.run(order["command"], settings, os.environ, node, lambda _: None)
+        answer = json.dumps(json_file.plain(_trimmed(compose(outcome, settings, os.environ, os.uname().nodename))))
+    except UsageError as error:
+        answer = f"{REFUSED} {json.dumps(str(error))}"
+    try:
+        print(f"\n{MARK}{answer}", flush=True)
+    finally:
+        os._exit(0)
+
+
+def _trimmed(report: Report) -> Report:
+    """To stay within what the caller accepts."""
+    stages = tuple(
+        stage._replace(
+            findings=tuple(sorted(stage.findings, key=lambda f: f.level not in (ERROR, WARNING))[:MOST_ROWS])
+        )
+        if len(stage.findings) > MOST_ROWS
+        else stage
+        for stage in report.stages
+    )
+    return report._replace(processes=report.processes[:MOST_ROWS], stages=stages)

@@ -1,0 +1,137 @@
+import json
+import signal
+import sys
+
+import pytest
+
+from tests.e2e.checks import REPORTS, alerts, assert_fit, assert_unfit, junit
+from tests.sim import CI, HOSTNAME, until
+from tests.sim.fleet import fleet, why_no_fleet
+from tests.sim.nvidia import HANG
+
+pytestmark = pytest.mark.skipif(bool(why_no_fleet()), reason=str(why_no_fleet()))
+
+
+def with_gpu(number):
+    return f"SetEnv CUDA_VISIBLE_DEVICES={number}"
+
+
+def failed_hosts(step):
+    return [suite.get("name") for suite in junit(step) if suite.find(".//failure") is not None]
+
+
+def remote_processes(job):
+    return job.step("grep -lsa -e 'exec(sy[s]' /proc/[0-9]*/cmdline || :").log.split()
+
+
+def test_each_host_is_judged_alone(node, gpus, runner):
+    fleet(node, {"gpu01": with_gpu(0), "gpu02": with_gpu(1), "gpu03": with_gpu(0), "gpu04": with_gpu(0)})
+    job = runner.job()
+    assert_fit(job.tool("preflight 'gpu[01-03]' ci@gpu04"))
+    gpus[1].leak(3000)
+    gpus[0].leak(100, pid=4_000_000)
+    step = job.tool(f"preflight 'gpu[01-04]' refused silent --connect-timeout 2 {REPORTS}")
+    assert_unfit(step, "stranded")
+    assert (failed_hosts(step), step.outputs["clean-hosts"]) == (["gpu02", "refused", "silent"], "gpu01,gpu03,gpu04")
+    assert "Connection refused" in alerts(step)
+    assert "gpu[01,03-04]: On GPU 0, 100 MiB" in alerts(step)
+    table = step.log[step.log.index("  hosts ") :]
+    assert table.index("gpu02") < table.index("gpu[01,03-04]")
+    assert [host["host"] for host in json.loads((step.out / "report.json").read_text())["hosts"]][:2] == [
+        "gpu01",
+        "gpu02",
+    ]
+    assert_fit(job.tool("preflight gpu01 gpu02", env={"MAX_USED_MIB": "4000"}))
+    assert_fit(job.tool("run --hosts gpu01,gpu02 --min-hosts 1 --release-timeout 0"), "degraded")
+
+
+def test_status_and_clean_follow_the_same_rules(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    stale, idle = runner.leftover(gpu), node.service("raylet --token hunter2", uid=CI)
+    live = node.runner("runner-b").job().start("pytest").use(gpu, 100)
+    job = runner.job()
+    step = job.tool(f"status gpu01 {REPORTS}")
+    assert (step.code, stale.alive, "hunter2" in step.written) == (0, True, False)
+    assert all(str(each.pid) in step.log for each in (stale, idle, live))
+    assert_fit(job.tool("clean gpu01 --scope all --port 8000"), "cleaned")
+    assert (stale.alive, idle.alive, live.alive) == (False, True, True)
+    assert job.tool("clean refused").code == 0
+
+
+def test_sudo_works_from_the_travelling_code(node, gpu, runner, sudoers):
+    fleet(node, {"gpu01": ""})
+    old = runner.job()
+    stale = node.init.start("python3 train.py", env=old.env, cgroup=runner.cgroup).use(gpu)
+    old.exit()
+    assert_fit(runner.job().tool("clean gpu01 --sudo"), "cleaned")
+    assert not stale.alive
+
+
+@pytest.mark.parametrize(
+    ("login", "words"),
+    [
+        ('PATH=/nowhere; eval "$SSH_ORIGINAL_COMMAND"', "no Python"),
+        ("printf '\\n@gpu-hygiene too-old 3.6.8\\n'", "3.6.8"),
+        ("exec sleep 3600", "no answer"),
+        ("exec cat /dev/zero", "more than 2 MiB"),
+        ("echo '##[error]forged' >&2; exit 3", "exit status 3"),
+        ("""echo '@gpu-hygiene {"status": "clean"}'""", "cannot be understood"),
+    ],
+)
+def test_a_host_that_cannot_run_the_check_fails_with_the_cause(node, gpu, runner, login, words):
+    node.files.write("/sim/bin/login", login, 0o755)
+    node.files.write("/sim/banner", "::error::welcome\n")
+    chatty = "Banner /sim/banner\nForceCommand printf 'motd \\377'; eval \"$SSH_ORIGINAL_COMMAND\""
+    fleet(node, {"bad": "ForceCommand sh /sim/bin/login", "chatty": chatty})
+    step = runner.job().tool(f"preflight bad chatty --connect-timeout 3 {REPORTS}")
+    assert_unfit(step)
+    assert (failed_hosts(step), words in alerts(step), len(step.annotations("error"))) == (["bad"], True, 1)
+
+
+def test_a_python_that_is_too_old_says_so(node, gpu, runner):
+    pretend = "import sys; sys.version_info, sys.version = (3, 6), '3.6.8 x'; exec(sys.argv[-1])"
+    node.files.write("/sim/bin/old", f'#!/bin/sh\nexec {sys.executable} -c "{pretend}" "$@"\n', 0o755)
+    fleet(node, {"gpu01": ""})
+    assert "3.6.8, is too old" in alerts(runner.job().tool("preflight gpu01 --remote-python /sim/bin/old"))
+
+
+def test_a_hung_driver_fails_its_host(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    node.driver.fail(HANG)
+    assert_unfit(runner.job().tool("preflight gpu01 --driver-timeout 0.5"), "driver")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_interrupting_leaves_nothing_on_either_side(node, gpu, runner, number):
+    fleet(node, {"gpu01": "", "gpu02": ""})
+    node.driver.fail(HANG)
+    job = runner.job()
+    step = job.begin(f"exec gpu-hygiene preflight gpu01 gpu02 --driver-timeout 3600 {REPORTS}")
+    until(lambda: len(remote_processes(job)) >= 6, "ssh, Python and the probe for both hosts")
+    step.process.signal(number)
+    assert step.wait().code == (130 if number == signal.SIGINT else -number)
+    until(lambda: not remote_processes(job), "them all to go")
+
+
+def test_through_a_gateway(node, gpus, runner):
+    fleet(
+        node,
+        {
+            "gateway": 'ForceCommand touch /tmp/relayed; eval "$SSH_ORIGINAL_COMMAND"',
+            "gpu01": with_gpu(0),
+            "gpu02": with_gpu(1),
+        },
+    )
+    node.files.write(
+        "/home/ci/.config/clustershell/topology.conf", f"[routes]\n{HOSTNAME}: gateway\ngateway: gpu[01-02]\n"
+    )
+    gpus[1].leak()
+    env = {"CLUSTERSHELL_GW_PYTHON_EXECUTABLE": sys.executable}
+    step = runner.job().tool(f"preflight 'gpu[01-02]' {REPORTS}", env=env)
+    assert (failed_hosts(step), node.files("/tmp/relayed").exists()) == (["gpu02"], True)
+
+
+@pytest.mark.parametrize("words", ["''", "-- -oProxyCommand=x", "a --min-hosts 2", "--hosts-file /dev/null"])
+def test_wrong_usage_does_not_fall_back_to_this_host(gpu, runner, words):
+    stale = runner.leftover(gpu)
+    assert (runner.job().tool(f"clean {words}").code, stale.alive) == (2, True)

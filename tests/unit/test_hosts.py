@@ -1,0 +1,34 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ci_gpu.errors import UsageError
+from ci_gpu.fleet import hosts
+
+
+def test_a_file_as_people_save_it(tmp_path):
+    path = tmp_path / "hosts"
+    text = "# the fleet\r\n\r\n gpu01 slots=8 max_slots = 8\r\nci@gpu[02, 04-05]\t# racks\r\nGPU01;10.0.0.1, ::1\r\n"
+    path.write_bytes(text.encode("utf-8-sig"))
+    assert hosts.read(["head"], str(path)) == ["head", "gpu01", "ci@gpu02", "ci@gpu04", "ci@gpu05", "10.0.0.1", "::1"]
+
+
+@pytest.mark.parametrize(
+    "text", ["-oX", "a@-oX", "$(id)", "a&b", "@group", "gpu[3-1]", "gpu[1", "gpu01:8", "gpu01 8", "g[1-999999999]", ","]
+)
+def test_what_is_no_host_is_refused(text):
+    with pytest.raises(UsageError):
+        hosts.read([text], "")
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.text("ab01[]-,@:/. !^&*$%'\n", max_size=12))
+def test_whatever_passes_is_a_plain_name(text):
+    try:
+        names = hosts.read([text], "")
+    except UsageError:
+        return
+    assert all(re.fullmatch(r"(\w[\w.-]*@)?[\w:][\w.:-]*", name) for name in names)
+    assert sorted(hosts.read([hosts.fold(names)], "")) == sorted(names)
