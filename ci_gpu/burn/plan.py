@@ -71,4 +71,6 @@ def obstacle(standing: Standing, view: View) -> Failure | None:
     if users:
         remedy = "`gpu-hygiene status` shows whose that is. Wait for it, or leave the GPU out with --exclude."
         return Failure(f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, BUSY)
+    if standing.crowding and not view.table.sight.whole:  # newer drivers leave other namespaces' processes out
+        return Failure("it was not burned, since a process that we cannot see may be using it", "Wait for it.", BUSY)
     return None

@@ -7,19 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ci_gpu.burn.trial import Failure, Trial
+from ci_gpu.burn.trial import Failure, Phase, Trial
 from ci_gpu.judge import health
-from ci_gpu.judge.gate import HARDWARE, STRANDED
+from ci_gpu.judge.gate import BUSY, HARDWARE, STRANDED
 from ci_gpu.model import MIB, Gpu, Unread
 from ci_gpu.settings import Settings
 
 SLOWER = 0.10  # than the median of its peers, as gpu-fryer allows
 LEAST_TIMED = 0.1  # seconds; a shorter phase gives no rate worth comparing
+CONVINCING = 1.0  # seconds; a shorter one fails the GPU, but takes no runner out
 MEMORY_SLACK = 64 * MIB
 
 
-def failures(trial: Trial, trials: Sequence[Trial], settings: Settings) -> list[Failure]:
-    found = [*_hardware(trial, settings)] if trial.gpu and trial.samples else []
+def failures(trial: Trial, trials: Sequence[Trial], settings: Settings, whole: bool) -> list[Failure]:
+    """`whole` says whether we see all the host's processes."""
+    found = [*_hardware(trial, settings, whole)] if trial.gpu and trial.samples else []
     if trial.failures:
         return found
     if not trial.phases or not all(phase.products for phase in trial.phases.values()):
@@ -46,7 +48,7 @@ def _reading(gpu: Gpu, name: str, default: Any) -> Any:
     return default if isinstance(reading, Unread) else reading
 
 
-def _hardware(trial: Trial, settings: Settings) -> Iterator[Failure]:
+def _hardware(trial: Trial, settings: Settings, whole: bool) -> Iterator[Failure]:
     assert trial.gpu
     before, after = trial.gpu, trial.samples[-1]
     if fault := after.fault:
@@ -57,7 +59,8 @@ def _hardware(trial: Trial, settings: Settings) -> Iterator[Failure]:
     xids = Counter(_reading(after, "xid", ())) - Counter(_reading(before, "xid", ()))
     # Under MIG, an application's Xid may be from a neighbour's instance.
     if numbers := [n for n in xids if int(n) not in health.APPLICATION_XIDS or before.instance is None]:
-        yield Failure(f"the kernel logged Xid {', '.join(numbers)} under load", health.RESET, HARDWARE)
+        reason = HARDWARE if set(map(int, numbers)).difference(health.APPLICATION_XIDS) else ""
+        yield Failure(f"the kernel logged Xid {', '.join(numbers)} under load", health.RESET, reason)
     failed = {
         r.check: r for gpu in trial.samples for r in health.examine(gpu, settings.skip_check) if r.state == health.FAIL
     }
@@ -65,7 +68,7 @@ def _hardware(trial: Trial, settings: Settings) -> Iterator[Failure]:
         if not (check == "ecc" and new) and not (check == "xid" and numbers):
             yield Failure(f"{result.cause} (check {check})", result.remedy, result.reason)
     if not has_memory_back(before, after):
-        yield Failure("the burn's memory did not come back", health.RESET, STRANDED)
+        yield Failure("the burn's memory did not come back", health.RESET, STRANDED if whole else BUSY)
 
 
 def _speed(trial: Trial, trials: Sequence[Trial]) -> Iterator[Failure]:
@@ -77,8 +80,17 @@ def _speed(trial: Trial, trials: Sequence[Trial]) -> Iterator[Failure]:
         rates = [each.tflops for peer in peers if (each := peer.phases.get(name)) and each.seconds >= LEAST_TIMED]
         if rates and phase.seconds >= LEAST_TIMED and phase.tflops < (1 - SLOWER) * (usual := statistics.median(rates)):
             cause = f"it is {1 - phase.tflops / usual:.0%} slower than its peers in {name}"
-            yield Failure(f"{cause} ({phase.tflops:.4g} TFLOPS against {usual:.4g})", health.COOL, HARDWARE)
+            yield Failure(f"{cause} ({phase.tflops:.4g} TFLOPS against {usual:.4g})", *_why_slow(trial, phase))
             return
+
+
+def _why_slow(trial: Trial, phase: Phase) -> tuple[str, str]:
+    assert trial.gpu
+    if any(len(sample.accounts) > len(trial.gpu.accounts) + 1 for sample in trial.samples):
+        return "Another process came to use it meanwhile.", BUSY
+    if phase.seconds < CONVINCING:
+        return "Burn it for longer to be sure.", ""
+    return health.COOL, HARDWARE
 
 
 def _floor(trial: Trial, settings: Settings) -> Iterator[Failure]:

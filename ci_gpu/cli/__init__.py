@@ -73,7 +73,7 @@ def main() -> NoReturn:
         status = cli.main(sys.argv[1:] or ["--help"], "gpu-hygiene", standalone_mode=False)
     except (UsageError, click.ClickException) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message)}"), "For help, add --help."])
+        console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message).rstrip('.')}. For help, add --help.")])
         status = WRONG_USAGE
     except (click.Abort, KeyboardInterrupt):
         status = cancelling.EXIT_STATUS

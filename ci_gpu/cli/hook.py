@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import click
 
 from ci_gpu.cli import options
+from ci_gpu.credentials import Credentials
 from ci_gpu.settings import Settings
 
 
@@ -20,6 +22,7 @@ def install(**values: Any) -> int:
     """Install the job-started and job-completed hooks, which get the options given here."""
     from ci_gpu.runner import hooks
 
+    Credentials(os.environ)  # for none of the programs that this starts
     settings = options.load(Settings, values)
     return hooks.install(settings, options.repeat(Settings, values, settings, leave_out="runner_dir"))
 

@@ -46,6 +46,7 @@ def read(listed: list[Gpu], skip: Collection[str]) -> Inventory:
         return Inventory(tuple(listed), fault_of(error))
     if not count:
         return Inventory(fault=NO_GPUS)
+    nvidia_health.begin_look()
     # NVML leaves out the GPUs that a container was not given.
     same = next((gpus for gpus in (listed, [g for g in listed if g.present]) if len(gpus) == count), None)
     known = same or [Gpu(NVIDIA, number) for number in range(count)]

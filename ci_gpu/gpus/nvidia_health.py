@@ -18,7 +18,8 @@ MOST_NVLINKS = 36
 PERSISTS = 1.0  # seconds for which a slowdown must last
 # How a driver says that it is older than the question.
 _TOO_OLD = (pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH, pynvml.NVML_ERROR_INVALID_ARGUMENT)
-_slow_since: list[float] = []
+_slow_since: list[float] = []  # within one look at the GPUs
+begin_look = _slow_since.clear
 
 
 def read(handle: Any, address: str, skip: Collection[str]) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def _temperatures(handle: Any) -> list[tuple[str, int, int]]:
 
 
 def _nvlinks(handle: Any) -> list[bool]:
-    links = [bool(pynvml.nvmlDeviceGetNvLinkState(handle, 0))]
+    links: list[bool] = []
     while len(links) < MOST_NVLINKS and (up := _newer("nvmlDeviceGetNvLinkState", handle, len(links))) is not None:
         links.append(bool(up))
     return links

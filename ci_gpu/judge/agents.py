@@ -11,6 +11,8 @@ from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, might_hav
 from ci_gpu.model import Process
 from ci_gpu.table import Table
 
+KEEP = "dontKillMe"  # Jenkins's idiom, in place of an id
+
 
 class Shell(NamedTuple):
     """An agent's child and its descendants: one job, or one stage of one."""
@@ -40,7 +42,7 @@ class Agents:
         self._nested = {each.pid for each in table.tree(each for each in agents if each.pid not in ours)}
 
     def _id(self, process: Process) -> str:
-        return process.env.get(self._system.job_id, "")
+        return process.env.get(self._system.job_id, "").replace(KEEP, "")
 
     def _shell(self, agent: Process, top: Process) -> Shell:
         members = self._table.tree([top])
@@ -51,7 +53,7 @@ class Agents:
         return False  # agents end every chain anyway
 
     def keeps(self, process: Process) -> bool:
-        return "dontKillMe" in (process.env.get("BUILD_ID"), self._id(process))  # Jenkins's idiom
+        return KEEP in (process.env.get("BUILD_ID"), process.env.get(self._system.job_id))
 
     def tie(self, process: Process) -> Tie | None:
         key, shell = self._id(process), self._by_pid.get(process.pid)
@@ -89,11 +91,15 @@ class Agents:
         """No descendant of an agent carries its id. Does that prove that its job is over?"""
         link, system, me = f"it carries the id of a {self._system.title}", self._system, self._table.me
         if system.slot:
-            if self._my_id and all(name in me.env and process.env.get(name) == me.env[name] for name in system.slot):
+            # Executor -1 is lent to any number of builds at once.
+            same_slot = all(
+                me.env.get(name, "-1") != "-1" and process.env.get(name) == me.env[name] for name in system.slot
+            )
+            if self._my_id and same_slot and process.env.get(system.url) != me.env.get(system.url):
                 return Tie(State.ENDED, f"{link} whose executor now runs this job")
             return Tie(State.UNKNOWN, f"{link}, and nothing shows whether that has ended")
         doubt = ""
-        if any(not shell.ids and shell.started <= process.started for shell in self._shells):
+        if any(not shell.ids and self._may_have_made(shell, process) for shell in self._shells):
             doubt = "a running job does not show its own"
         elif process.started >= self._table.taken:
             doubt = "it began while we were looking"
@@ -106,6 +112,10 @@ class Agents:
         if doubt:
             return Tie(State.UNKNOWN, f"{link}, and {doubt}")
         return Tie(State.ENDED, f"{link} that no agent is running")
+
+    def _may_have_made(self, shell: Shell, process: Process) -> bool:
+        """Whether its job may have: a younger shell may be a later stage of an older job."""
+        return shell.started <= process.started or (self._system.staged and not shell.own)
 
     def _runs_apart(self, process: Process) -> bool:
         """Whether it is in a container that an executor may have made, and so descends from no agent."""
@@ -122,7 +132,7 @@ class Agents:
             return None
         link = "it is an orphan with a wiped environment in an agent's service"
         shells = [shell for shell in self._shells if shell.agent in agents]
-        if busy := [s for s in shells if s.started <= process.started or (self._system.staged and not s.own)]:
+        if busy := [shell for shell in shells if self._may_have_made(shell, process)]:
             own = all(shell.own for shell in busy)
             return Tie(State.RECENT, f"{link}, and may be a running job's", own=own)
         if process.started >= self._table.taken:

@@ -65,12 +65,12 @@ class Ownership:
             return verdict._replace(kind=MONITOR, evidence="it has device files, but no context, queue or memory")
         return verdict
 
-    def neighbours_since(self) -> float:
-        """When the oldest running job that is not ours began, as far as agents' children show."""
-        tops = [child for pid in self._hosting for child in self._table.children(self._table.by_pid[pid])]
+    def running_since(self) -> float:
+        """When the oldest thing began that a running job may still be at work in, our own command aside."""
+        if not self._table.sight.whole:
+            return -math.inf
         starts = [w.started for r in self.github.runners if r is not self.github.mine for w in r.workers]
-        verdicts = [(top, self.verdict(top)) for top in tops if top.ppid != 1]
-        starts += [top.started for top, each in verdicts if each.kind == LIVE and not each.own]
+        starts += [each.started for each in self._table if self.verdict(each).kind == LIVE]
         return min(starts, default=math.inf)
 
     def _verdict(self, process: Process) -> Verdict:

@@ -24,7 +24,7 @@ def left_by(segments: Sequence[Segment], ended: Iterable[Holder]) -> list[Segmen
     return [segment for segment in segments if segment.file in since and segment.made >= since[segment.file]]
 
 
-def sweepable(segments: Sequence[Segment], table: Table, neighbours_since: float) -> list[Segment]:
+def sweepable(segments: Sequence[Segment], table: Table, running_since: float) -> list[Segment]:
     """A running program may close a segment and pass on its name, so what may be one's is left."""
 
     def maker_lives(segment: Segment) -> bool:
@@ -32,4 +32,4 @@ def sweepable(segments: Sequence[Segment], table: Table, neighbours_since: float
         maker = table.by_pid.get(int(pid[1])) if pid else None
         return bool(maker and maker.state != "Z" and maker.started <= segment.made and maker.pid != 1)
 
-    return [segment for segment in segments if segment.made < neighbours_since and not maker_lives(segment)]
+    return [segment for segment in segments if segment.made < running_since and not maker_lives(segment)]

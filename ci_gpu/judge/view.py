@@ -27,7 +27,7 @@ class View(NamedTuple):
     runners: int
     own_runner: str  # its folder, if we see it
     taken_ports: frozenset[int]
-    neighbours_since: float  # when the oldest of the other running jobs began
+    running_since: float  # with --sweep-shm: what is younger than this may be a running job's
 
     @property
     def fit(self) -> list[Standing]:
@@ -72,5 +72,5 @@ def judge(
         runners=len(github.runners),
         own_runner=github.mine.folder.root if github.mine else "",
         taken_ports=ports,
-        neighbours_since=roll.ownership.neighbours_since() if settings.sweep_shm else 0,
+        running_since=roll.ownership.running_since() if settings.sweep_shm else 0,
     )

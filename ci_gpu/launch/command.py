@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import select
 import shutil
 import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 
 from ci_gpu import cancelling
 from ci_gpu.launch import ranks
@@ -29,17 +31,28 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
         message = f"Cannot run {argv[0]}: {'it is not an executable file' if exists else 'there is no such program'}."
         return _report([Finding("program", ERROR, message)], CANNOT_RUN if exists else NOT_FOUND, 0, settings, environ)
     names = [env["RANK"] for env in environments]
-    began, ending = time.monotonic(), []
+    began = time.monotonic()
+    ending: list[int] = []
 
     def relay(place: int, stream: int, line: bytes) -> None:
         line = f"[rank {names[place]}] ".encode() + line + b"\n" * (not line.endswith((b"\r", b"\n")))
-        with suppress(OSError):
-            while line:
+        while line:
+            try:
                 line = line[os.write(stream, line) :]
+            except BlockingIOError:
+                select.select([], [stream], [])
+            except OSError as error:
+                if error.errno == errno.EPIPE and not ending:  # as the ranks would have met it themselves
+                    end(128 + signal.SIGPIPE)
+                return
 
     def end(status: int) -> None:
         ending.append(status)
         group.stop()
+
+    def time_is_up(*_: object) -> None:
+        if not ending and len(group.exits) < len(programs):
+            end(TIMED_OUT)
 
     # Held back until there is a group to stop.
     signal.pthread_sigmask(signal.SIG_BLOCK, cancelling.SIGNALS)
@@ -49,12 +62,11 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
         signal.pthread_sigmask(signal.SIG_UNBLOCK, cancelling.SIGNALS)
         for place in range(len(programs) if settings.prefix else 0):
             group.send(place, "")
+        # A signal, since we may be stuck writing to a reader that has stalled.
+        signal.signal(signal.SIGALRM, time_is_up)
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout)
         while not group.is_over:
-            left = began + settings.timeout - time.monotonic() if settings.timeout and not ending else None
-            if left is not None and left <= 0 and len(group.exits) < len(programs):
-                end(TIMED_OUT)
-            else:
-                group.attend(left if left is None or left > 0 else None)
+            group.attend(None)
     failed = next((each.status for each in group.exits.values() if each.status and not each.stopped), 0)
     status = failed or (ending[0] if ending else max(each.status for each in group.exits.values()))
     findings = [_rank(name, group.exits[place], status) for place, name in enumerate(names)]

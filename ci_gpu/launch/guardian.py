@@ -10,7 +10,7 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -34,20 +34,29 @@ def adopt_orphans() -> None:
 
 
 def descendants() -> list[Process]:
-    """Those that are alive, parents first."""
-    everyone = filter(None, map(proc.basics, proc.pids()))
-    table = Table(everyone, os.getpid(), 0, Sight())
-    return [process for process in table.tree([table.me])[1:] if process.state != "Z"]
+    """Parents first, zombies included."""
+    table = Table(filter(None, map(proc.basics, proc.pids())), os.getpid(), 0, Sight())
+    return table.tree([table.me])[1:]
 
 
-def kill_descendants(born_after: int = 0) -> list[int]:
-    """Until none is left. Gives the PIDs of any that no signal of ours can end."""
+def kill_descendants(reap: Callable[[], object], born_after: int = 0) -> list[int]:
+    """Until none is left. Gives the PIDs of any that no signal of ours can end.
+
+    A process that forks and exits faster than we can look still leaves a zombie, through which we reach its group.
+    """
     deadline = time.monotonic() + KILL_WAIT
-    while True:
-        left = [process for process in descendants() if process.started >= born_after]
-        reached = [process for process in left if signals.send(process, signal.SIGKILL)]
-        if not reached or not all(signals.wait(process, deadline) for process in reached):
+    while left := [process for process in descendants() if process.started >= born_after]:
+        for process in left:
+            with suppress(OSError):
+                if (group := os.getpgid(process.pid)) != os.getpgrp():
+                    os.killpg(group, signal.SIGKILL)
+        refused = [process for process in left if not signals.send(process, signal.SIGKILL)]
+        for process in (process for process in left if process not in refused):
+            signals.wait(process, deadline)
+        reap()
+        if time.monotonic() > deadline or (refused and all(each in refused or each.state == "Z" for each in left)):
             return [process.pid for process in left if signals.current(process)]
+    return []
 
 
 class Guardian:
@@ -73,8 +82,7 @@ class Guardian:
                 self._start(place, program)
             self._watch(woken)
         finally:
-            survivors = kill_descendants() if self._reap() else []
-            self._reap()
+            survivors = kill_descendants(self._reap) if self._reap() else []
             self._tell(survivors=survivors)
 
     def _start(self, place: int, program: Program) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import resource
 import selectors
 import signal
 import socket
@@ -13,8 +14,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ci_gpu.errors import UsageError
 from ci_gpu.host.clock import now
-from ci_gpu.launch.guardian import Guardian, Program, adopt_orphans, kill_descendants
+from ci_gpu.launch.guardian import Guardian, Program, adopt_orphans, descendants, kill_descendants
 
 LONGEST_LINE = 1 << 16
 STDOUT, STDERR = 1, 2
@@ -37,6 +39,10 @@ class Supervisor:
 
     def __init__(self, programs: Sequence[Program], grace: float, fail_fast: bool, on_line: OnLine | None = None):
         """With `on_line`, their output goes there, and `send` reaches their input."""
+        if on_line and 6 * len(programs) + 32 > (most := resource.getrlimit(resource.RLIMIT_NOFILE)[0]):
+            raise UsageError(
+                f"the output of {len(programs)} programs needs more than {most} open files: raise ulimit -n"
+            )
         self.exits: dict[int, Exit] = {}  # in the order in which they ended
         self.survivors: list[int] = []
         self.is_over = False
@@ -126,10 +132,15 @@ class Supervisor:
                 event["status"], seconds, event.get("stopped", False), event.get("error", "")
             )
 
+    def _reap_adopted(self) -> None:
+        for process in descendants():
+            if process.ppid == os.getpid() and process.started >= self._born:
+                os.waitpid(process.pid, os.WNOHANG)
+
     def _guardian_ended(self) -> None:
         killed = bool(os.waitpid(self._guardian, 0)[1])
         if killed:
-            self.survivors = kill_descendants(self._born)
+            self.survivors = kill_descendants(self._reap_adopted, self._born)
         for place in range(self._count):
             self.exits.setdefault(place, Exit(128 + signal.SIGKILL, time.monotonic() - self._began, not killed))
         self.is_over = True

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ci_gpu.runner.env_file import Undo
 
 FORMAT = 1
+EARLIER_HOOK_SECONDS = 1800  # generous: it may prune images or fetch models
 _RECORD = "# gpu-hygiene: "
 
 _HEAD = """\
@@ -66,7 +67,7 @@ def _head(record: Record) -> str:
     facts = {"format": FORMAT, **record.undo._asdict(), **record._asdict()}
     del facts["undo"]
     earlier = (record.undo.previous or "").strip()
-    previous = f"bash -e {shlex.quote(earlier)} || status=$?" if earlier else ":"
+    previous = f"timeout -k 10 {EARLIER_HOOK_SECONDS} bash -e {shlex.quote(earlier)} || status=$?" if earlier else ":"
     return _HEAD.format(record=_RECORD + json.dumps(facts), previous=previous)
 
 

@@ -34,6 +34,13 @@ def install(settings: Settings, options: Sequence[str]) -> int:
         if not re.fullmatch(r"[\w@%+=:,./-]+", folder):
             raise UsageError(f"the runner cannot call a hook whose path has blanks or quotes, as under {folder}")
     tool = programs.own_command("ci_gpu.cli", "main")
+    if settings.devices or settings.exclude:  # a GPU that is not there would be wrong usage in every job
+        named = [word for word in options if word.startswith(("--devices=", "--exclude="))]
+        trial = programs.run([*tool, "status", *named], settings.driver_timeout + 30, {})
+        if trial.code == 2:
+            raise UsageError(trial.complaint.removeprefix("Error: ").partition(". For help")[0])
+    if settings.hosts or settings.hosts_file:
+        raise UsageError("hooks look after their own host, and take no --hosts")
     limit = [programs.find("timeout") or "timeout", "-k", "10", f"{deadline(settings):.0f}"]
     return _for_each(folders, lambda folder: _install(folder, limit, tool, options))
 

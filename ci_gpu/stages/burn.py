@@ -38,7 +38,9 @@ def burn(session: Session, view: View | None) -> None:
         Workers(running, settings, together=False).run(programs, watch.tick)
     collective = _all_reduce(session, view, [trial for trial in running if not trial.failures], watch)
     watch.until_memory_is_back()
-    for trial, failures in [(trial, verdict.failures(trial, running, settings)) for trial in running]:
+    for trial, failures in [
+        (trial, verdict.failures(trial, running, settings, bool(view and view.table.sight.whole))) for trial in running
+    ]:
         trial.failures += failures
     outcome.burned = Burned(tuple(trials), collective, view and _judged(view, trials, alone))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ci_gpu.ci import SHIMS
 from ci_gpu.gpus.probe import Probe
+from ci_gpu.host import proc
 from ci_gpu.host.scan import Scanner
 from ci_gpu.model import Inventory, Problem
 from ci_gpu.settings import Settings
@@ -62,6 +63,8 @@ class ThisHost:
         numbers = {account.number for gpu in inventory.gpus for account in gpu.accounts}
         listeners = self._listeners()
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
+        if self._settings.sweep_shm:  # any process may be a running job's
+            wanted = self.call(proc.pids)
         self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted)
         table.listeners = listeners
         return inventory, self._with_containers(table)

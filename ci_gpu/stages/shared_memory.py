@@ -16,7 +16,7 @@ def tidy(session: Session, view: View, may_delete: bool) -> None:
         ended = [ending.holder for ending in session.outcome.endings.values() if ending.gone]
         doomed = scratch.left_by(found, ended)
         if settings.sweep_shm:
-            doomed = [*dict.fromkeys(doomed + scratch.sweepable(found, view.table, view.neighbours_since))]
+            doomed = [*dict.fromkeys(doomed + scratch.sweepable(found, view.table, view.running_since))]
         deleted = node.call(shm.delete, doomed) if may_delete and not settings.dry_run else []
     left = set(found) - set(deleted)
     session.outcome.scratch = Scratch(tuple(deleted), tuple(each for each in found if each in left), *shm.fullness())

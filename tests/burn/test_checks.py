@@ -134,9 +134,13 @@ def test_fp4s_codes_stand_for_their_values():
 
 @pytest.mark.parametrize("budget", [1 << 20, 500 << 20, 6 << 30])
 @pytest.mark.parametrize("name", PRECISIONS)
-def test_cuda_accepts_the_calls(name, budget):
+def test_cuda_accepts_the_calls(monkeypatch, name, budget):
     from torch._subclasses.fake_tensor import FakeTensorMode
 
+    # Fake tensors know only the form that allocates. It takes the same arguments, and the CPU tests use the other.
+    scaled_mm = torch._scaled_mm
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *arguments, out, **named: scaled_mm(*arguments, **named))
+    monkeypatch.setattr(precisions, "_unit_scales", {})
     precision, cuda = PRECISIONS[name], torch.device("cuda", 0)
     side, depth = shape_for(precision, cuda, budget)
     assert (side, depth) == (4096, precision.depth) or budget < 6 << 30
@@ -145,5 +149,4 @@ def test_cuda_accepts_the_calls(name, budget):
     with FakeTensorMode():
         a, b = (torch.empty(side, depth // (2 if name == "fp4" else 1), dtype=dtype, device=cuda) for _ in "ab")
         product = precision.multiply(a, b, torch.empty(side, side, dtype=result, device=cuda))
-    precisions._unit_scales.clear()
     assert (product.shape, product.dtype, product.device) == ((side, side), result, cuda)

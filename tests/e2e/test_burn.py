@@ -84,6 +84,12 @@ def test_no_worker_starts_beside_someones_context(node, gpus, job):
     assert list(burned(node)) == [gpus[1].uuid]
 
 
+def test_no_worker_starts_beside_a_neighbour_that_a_container_cannot_see(node, gpu, runner, job):
+    node.service("python3 other_pod.py").use(gpu)
+    assert_unfit(runner.container_step(job).tool(BURN), "busy")
+    assert burned(node) == {}
+
+
 @pytest.mark.parametrize(
     ("sickness", "words", "reason"),
     [

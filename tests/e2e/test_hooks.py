@@ -109,8 +109,8 @@ def test_root_installs_for_several_runners_as_their_user(node, runner):
         assert {path.stat().st_uid for path in node.files(each.folder).glob("[.g][ep]*")} == {CI}
 
 
-def test_bad_usage_touches_nothing(hooks):
-    for words in ("install --runner-dir /tmp", "install --term-grace soon"):
+def test_bad_usage_touches_nothing(gpu, hooks):
+    for words in ("install --runner-dir /tmp", "install --term-grace soon", "install --devices 7"):
         assert (hooks.tool(words).code, hooks.env.exists()) == (2, False)
     hooks.write("A=1".encode("utf-16"))
     assert (hooks.tool("install").code, hooks.env.read_bytes()) == (1, "A=1".encode("utf-16"))

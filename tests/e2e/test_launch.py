@@ -73,6 +73,22 @@ def test_nothing_survives_the_guardian(shell):
     assert (step.code, is_tidy(shell)) == (137, True)
 
 
+def test_not_even_a_process_that_keeps_forking_survives(node, shell):
+    hopper = "import os\nos.setsid()\nwhile not os.fork(): open('/tmp/beat', 'a').write('.')"
+    node.files.write("/tmp/hopper.py", hopper)
+    shell.step("for n in $(seq 300); do sleep 600 & done")
+    for _ in range(3):
+        shell.tool(f"launch 1 sh -c '{sys.executable} -IS /tmp/hopper.py & sleep 0.2'")
+        assert shell.step("rm /tmp/beat; sleep 0.1; test ! -e /tmp/beat").code == 0
+
+
+def test_a_reader_that_goes_or_stalls_does_not_keep_the_ranks(shell):
+    assert shell.step("gpu-hygiene launch --prefix 2 yes | head -1").log.startswith("[rank")
+    ranks = "sh -c 'trap \"touch $OUT/told\" TERM; yes & wait'"
+    reader = "until [ -e $OUT/told ]; do sleep 0.05; done"
+    assert shell.step(f"gpu-hygiene launch --prefix --timeout 0.5 1 {ranks} | {reader}").code == 0
+
+
 def test_the_others_get_time_to_save(shell):
     saver = 'trap "sleep 0.3 && touch $OUT/saved; exit 9" TERM; touch $OUT/up; sleep 7777 & wait'
     failer = "until [ -e $OUT/up ]; do sleep 0.01; done; exit 3"

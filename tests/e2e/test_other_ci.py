@@ -96,8 +96,13 @@ def test_this_jobs_process_does_not_count_until_the_job_is_over(node, gpu, syste
 
 def test_a_gitlab_job_whose_shell_has_no_child_just_now_is_still_running(node, gpu):
     agent = gitlab(node)
-    server = detached(agent.job(1), gpu)
-    assert (agent.job(2).tool("run --scope all").code, server.alive) == (1, True)
+    first_stage = agent.job(1)
+    server = detached(first_stage, gpu)
+    job = agent.job(2)
+    assert (job.tool("run --scope all").code, server.alive) == (1, True)
+    first_stage.exit()
+    agent.job(1)
+    assert (job.tool("run --scope all").code, server.alive) == (1, True)
 
 
 def test_a_job_of_gitlabs_docker_executor_descends_from_no_agent_and_is_spared(node, gpu):
@@ -117,6 +122,13 @@ def test_jenkins_spares_another_executors_process_and_a_kept_one(node, gpu, more
     agent = jenkins(node)
     process = left_by(agent.job(1, **more), gpu)
     assert (agent.job(2).tool("run").code, process.alive) == (1, True)
+
+
+@pytest.mark.parametrize("more", [{"EXECUTOR_NUMBER": "-1"}, {"JENKINS_NODE_COOKIE": "dontKillMe"}, {"BUILD_URL": "x"}])
+def test_what_jenkins_builds_can_share_proves_nothing(node, gpu, more):
+    agent = jenkins(node)
+    process = left_by(agent.job(1, **more), gpu)
+    assert (agent.job(2, **more).tool("run").code, process.alive) == (1, True)
 
 
 @pytest.fixture(params=["system.slice/slurmstepd.scope/job_{}", "slurm/uid_1500/job_{}"])

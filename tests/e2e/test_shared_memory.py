@@ -68,6 +68,16 @@ def test_a_sweep_leaves_what_a_running_neighbour_may_open_again(node, gpu, runne
     assert present(node) == {"psm_00000002"}
 
 
+def test_a_sweep_leaves_what_this_job_may_open_again_and_all_from_a_container(node, gpu, runner, make):
+    job = runner.job()
+    producer = job.start("python3 loader.py")
+    make("psm_00000001")
+    job.tool("run --sweep-shm")
+    producer.exit()
+    runner.container_step(job).tool("run --sweep-shm")
+    assert present(node) == {"psm_00000001"}
+
+
 def test_a_nearly_full_dev_shm_is_a_warning(node, gpu, runner):
     node.init.mount("shm", "/dev/shm", "tmpfs", options="size=1m")
     step = runner.job().step("head -c 1000000 /dev/zero >/dev/shm/data; exec gpu-hygiene run")

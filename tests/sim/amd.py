@@ -19,7 +19,7 @@ class AmdGpu(Gpu):
         self.driver, self.card, self.index = driver, card, len(driver.gpus)
         # Cards run backwards on the bus, so that mistaking PCI order for KFD's shows.
         self.address = pci.address(driver.cards - 1 - card)
-        self.gpu_id, unique_id, minor = 51_000 - 977 * self.index, 0xC0FFEE0012340000 + card, 128 + 8 * card + partition
+        self.gpu_id, unique_id, minor = 90_000 - 977 * self.index, 0xC0FFEE0012340000 + card, 128 + 8 * card + partition
         self.uuid, self.render = f"GPU-{unique_id:016x}", f"renderD{minor}"
         self.file = f"/dev/dri/{self.render}"
         self.device_files = self.monitor_files = ["/dev/kfd", self.file]
@@ -43,12 +43,20 @@ class AmdGpu(Gpu):
             vendor_id=0x1002,
             device_id=0x74A1,
             location_id=int(self.address[5:7], 16) << 8 | partition,
+            domain=int(self.address[:4], 16),
             drm_render_minor=minor,
             unique_id=unique_id,
         )
 
     def set(self, **values) -> None:
         self.files.attributes(self.sysfs, values)
+
+    def be_healthy(self) -> None:
+        """Have every health file, as a card of today does."""
+        counts = {f"ras/{block}_err_count": "ue: 0\nce: 0" for block in ("umc", "gfx", "sdma", "mmhub", "xgmi_wafl")}
+        sensors = {"temp2_input": 40_000, "temp2_crit": 100_000, "temp2_label": "junction", "power1_input": 10**8}
+        self.set(**counts, **{f"hwmon/hwmon0/{name}": value for name, value in sensors.items()})
+        self.set(**{"ras/gpu_vram_bad_pages": ""})
 
     def publish(self) -> None:
         self.driver.publish_processes()

@@ -94,7 +94,9 @@ class NvidiaGpu(Device):
             "".join(f"{key}: \t {value}\n" for key, value in facts.items()),
         )
         bus_id, bus = self.address.upper().encode(), int(self.address[5:7], 16)
-        self.answer("DeviceGetPciInfo_v3", struct.pack("16s5I32s", bus_id, 0, bus, 0, 0x20B210DE, 0, b"0000" + bus_id))
+        self.answer(
+            "DeviceGetPciInfo_v3", struct.pack("16s5I32s", bus_id, index // 8, bus, 0, 0x20B210DE, 0, b"0000" + bus_id)
+        )
         self.answer("DeviceGetHandleByIndex_v2", struct.pack("Q", self.handle))
         self.answer("DeviceGetIndex", index)
         self.answer("DeviceGetMinorNumber", minor)
@@ -104,6 +106,23 @@ class NvidiaGpu(Device):
     @property
     def allocations(self) -> list:
         return [each for device in (self, *self.instances) for each in self.node.memory.on(device)]
+
+    def be_healthy(self) -> None:
+        """Answer every health call, as a card of today does."""
+        answers = {
+            **dict.fromkeys(("FieldValues.230", "RetiredPagesPendingStatus"), 0),
+            **dict.fromkeys(("TotalEccErrors.10", "CurrentClocksThrottleReasons"), bytes(8)),
+            **dict.fromkeys(("CurrPcieLinkWidth", "MaxPcieLinkWidth"), 16),
+            **{f"NvLinkState.{link}": 1 for link in range(18)},
+            "RemappedRows": bytes(16),
+            "GpuFabricInfo": struct.pack("24xB", 3),
+            "PersistenceMode": 1,
+            "Temperature.0": 35,
+            "TemperatureThreshold.1": 89,
+            "PowerUsage": 70_000,
+        }
+        for call, value in answers.items():
+            self.answer(f"DeviceGet{call}", value)
 
     def split(self, count: int) -> list[MigInstance]:
         """Turn MIG on. The parent then refuses its memory figures, as it does to most users."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 def address(slot: int) -> str:
-    return f"0000:{0x1B + 0x10 * slot:02x}:00.0"
+    return f"{slot // 8:04x}:{0x1B + 0x10 * (slot % 8):02x}:00.0"
 
 
 def plug(files, where: str, vendor: int, device: int, kind: int, driver: str | None) -> str:

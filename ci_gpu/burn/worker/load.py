@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 import time
+from collections import deque
 from typing import NamedTuple
 
 import torch
@@ -12,7 +14,7 @@ from ci_gpu.burn.worker import precisions
 from ci_gpu.burn.worker.precisions import Precision
 from ci_gpu.burn.worker.proof import WrongResultError, bits, prove
 
-GPU_SIDE, CPU_SIDE, CPU_DEPTH, SMALLEST = 4096, 256, 4096, 128
+CPU_SIDE, CPU_DEPTH, SMALLEST = 256, 4096, 128
 LONGEST_BATCH, BATCH_SECONDS = 16, 0.1  # the host waits for the device only between batches
 INTEGER_TURN = 4  # one batch in so many has the proved operands
 
@@ -26,7 +28,7 @@ class Operands(NamedTuple):
 
 def shape_for(precision: Precision, device: torch.device, budget: int) -> tuple[int, int]:
     """M (which is also N) and K: the largest whose four operand sets and proof fit in `budget` bytes."""
-    side, depth = (CPU_SIDE, CPU_DEPTH) if device.type == "cpu" else (GPU_SIDE, precision.depth)
+    side, depth = (CPU_SIDE, CPU_DEPTH) if device.type == "cpu" else (precision.side, precision.depth)
     operand, result = (getattr(torch, name).itemsize for name in (precision.dtype, precision.result))
     while side > SMALLEST and side * (depth * (8 * operand + 10) + side * (5 * result + 32)) > budget:
         side, depth = (side, depth // 2) if depth > 4 * side else (side // 2, depth)
@@ -51,7 +53,13 @@ class Load:
         }
         self._batches, self._length = 0, 2
         self.products = 0  # that were compared with a first one
-        self.operations, self.seconds = 0, 0.0  # of the timed batches
+        self.operations = 0  # of the timed batches
+        self._paces: deque[float] = deque(maxlen=100_000)  # their seconds for each operation
+
+    @property
+    def seconds(self) -> float:
+        """At the median pace, so that a stall of the host is not held against the device."""
+        return self.operations * statistics.median(self._paces)
 
     def _first(self, a: Tensor, b: Tensor) -> Operands:
         precisions.select(self.precision)
@@ -92,7 +100,8 @@ class Load:
         took = time.perf_counter() - began
         self.products += length
         if timed:
-            self.operations += 2 * length * self._shape[0] ** 2 * self._shape[1]
-            self.seconds += took
+            operations = 2 * length * self._shape[0] ** 2 * self._shape[1]
+            self.operations += operations
+            self._paces.append(took / operations)
         self._batches += 1
         self._length = min(max(int(BATCH_SECONDS * length / took) // 2 * 2, 2), LONGEST_BATCH)

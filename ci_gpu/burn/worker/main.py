@@ -38,7 +38,7 @@ def available(device: torch.device, asked: Sequence[str]) -> dict[str, Precision
                 found[name] = precision
         except WrongResultError as error:
             raise WrongResultError(f"{name}: {error}") from None
-        except (RuntimeError, AttributeError, TypeError) as error:
+        except (RuntimeError, AttributeError, TypeError, ValueError) as error:
             if not re.search("(?i)not.?(support|implement|compiled)|unsupported|only support|no attribute", str(error)):
                 raise
     if lacking := [name for name in asked if name not in (*found, "mixed")]:

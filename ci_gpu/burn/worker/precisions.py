@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+FAST_AT_FP64 = ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
 Multiply = Callable[[Tensor, Tensor, Tensor], Tensor]  # a, b, a buffer for the result: a @ b.T
 
 
@@ -23,6 +24,7 @@ class Precision(NamedTuple):
     multiply: Multiply
     capability: tuple[int, int] = (0, 0)  # the least that an NVIDIA GPU needs
     scale: int = 1  # an operand is its integer divided by this
+    side: int = 4096  # M and N on a GPU
 
 
 def _mm(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
@@ -44,18 +46,18 @@ def _ones(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _fp8_mm(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
     one = _ones(0, torch.float32, a.device)
-    return torch._scaled_mm(a, b.t(), one, one, out_dtype=out.dtype)
+    return torch._scaled_mm(a, b.t(), one, one, out_dtype=out.dtype, out=out)
 
 
 def _fp4_mm(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
     ones = _ones(a.numel() // 8, torch.float8_e4m3fn, a.device)  # one scale for 16 values, which take 8 bytes
-    return torch._scaled_mm(a, b.t(), ones, ones, out_dtype=out.dtype)
+    return torch._scaled_mm(a, b.t(), ones, ones, out_dtype=out.dtype, out=out)
 
 
 PRECISIONS = {
     each.name: each
     for each in (
-        Precision("int8", "int8", "int32", 65536, 127, _int_mm, (8, 0)),
+        Precision("int8", "int8", "int32", 65536, 127, _int_mm, (7, 5)),
         Precision("fp4", "float4_e2m1fn_x2", "bfloat16", 65536, 12, _fp4_mm, (10, 0), scale=2),
         Precision("fp8", "float8_e4m3fn", "bfloat16", 32768, 3, _fp8_mm, (8, 9)),  # Hopper sums in about 14 bits
         Precision("bf16", "bfloat16", "bfloat16", 16384, 15, _mm, (8, 0)),
@@ -70,13 +72,16 @@ PRECISIONS = {
 def on_device(precision: Precision, device: torch.device) -> Precision | None:
     """As this device does it, or None if it is known not to."""
     name = precision.name
-    if not hasattr(torch, precision.dtype):
+    if not hasattr(torch, precision.dtype) or (name == "fp8" and torch.__version__ < (2, 5)):  # another signature
         return None
     if device.type == "cpu":
         # Without VNNI, a CPU sums pairs of int8 products in 16 bits.
         return None if name in ("fp4", "tf32") else precision._replace(most=63) if name == "int8" else precision
     if not torch.version.hip:
-        return precision if torch.cuda.get_device_capability(device) >= precision.capability else None
+        capability = torch.cuda.get_device_capability(device)
+        if name == "fp64" and capability not in FAST_AT_FP64:  # a product would take half a second
+            return precision._replace(side=1024)
+        return precision if capability >= precision.capability else None
     architecture = torch.cuda.get_device_properties(device).gcnArchName
     if name == "fp8" and architecture.startswith("gfx94"):
         return precision._replace(dtype="float8_e4m3fnuz")
