@@ -75,6 +75,8 @@ def program_names(process: Process) -> list[str]:
 
 
 def is_agent(process: Process) -> bool:
-    if any(map(_AGENTS.fullmatch, program_names(process))):
+    if _AGENTS.fullmatch(process.name) or (
+        process.name == "java" and any(map(_AGENTS.fullmatch, program_names(process)))
+    ):
         return True
     return len(process.argv) > 1 and process.argv[1].rpartition("/")[2] in RUNNER_SCRIPTS

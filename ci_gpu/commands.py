@@ -11,13 +11,14 @@ from ci_gpu.credentials import TOKEN, WEBHOOK, Credentials
 from ci_gpu.errors import UsageError
 from ci_gpu.report.compose import compose
 from ci_gpu.report.console import Progress
-from ci_gpu.report.publish import publish
+from ci_gpu.report.publish import import_formats, publish
 from ci_gpu.settings import Settings
 from ci_gpu.stages import pipeline
+from ci_gpu.stages.head_start import HeadStart
 from ci_gpu.stages.node import ThisHost
 
 
-def check(command: str, settings: Settings, environ: MutableMapping[str, str]) -> int:
+def check(command: str, settings: Settings, environ: MutableMapping[str, str], ahead: HeadStart | None = None) -> int:
     secrets = Credentials(environ)
     if command in ("run", "status", "clean", "preflight") and (settings.hosts or settings.hosts_file):
         from ci_gpu.fleet import command as fleet
@@ -25,7 +26,10 @@ def check(command: str, settings: Settings, environ: MutableMapping[str, str]) -
         return publish(fleet.check(command, settings), settings, environ)
     if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
-    with closing(ThisHost(settings)) as node, closing(Progress()) as progress:
+    with closing(ThisHost(settings, ahead)) as node, closing(Progress()) as progress:
+        if ahead:  # while the drivers and /proc are being read
+            node.begin_look()
+            import_formats(settings, environ)
         outcome = pipeline.run(command, settings, environ, node, progress)
     report = compose(outcome, settings, environ, os.uname().nodename)
     reacts = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)

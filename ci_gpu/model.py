@@ -72,6 +72,14 @@ class Inventory(NamedTuple):
     fault: Fault | None = None  # of a whole driver
     watchers: frozenset[int] = frozenset()  # known to the driver, with no memory and no queue
 
+    @property
+    def numbers(self) -> set[int]:
+        return {account.number for gpu in self.gpus for account in gpu.accounts}
+
+    def spoiled_by(self, fault: Fault) -> Inventory:
+        """The same GPUs, of which nothing is known any more."""
+        return Inventory(tuple(gpu._replace(fault=fault, used=None, accounts=()) for gpu in self.gpus), fault)
+
 
 class Problem(NamedTuple):
     """Something that kept us from seeing or doing all that we should."""

@@ -3,43 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar, cast
 
 from ci_gpu import parsing
 from ci_gpu.errors import UsageError
 from ci_gpu.model import CHECK_NAMES
 
 T = TypeVar("T")
-S = TypeVar("S")
+S = TypeVar("S", bound="Declared")
 
 DEFAULT_MAX_USED_MIB = 500
 PRECISIONS = ("int8", "fp4", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64", "mixed")
 
 
-class Option(NamedTuple):
-    name: str
-    default: object
-    parse: Callable[[str], object]
-    metavar: str  # empty for a flag
-    help: str
-    alias: str
+class Option:
+    """In a class, it stands for its default. A dataclass would do, but takes 4 ms to make."""
 
-    @property
-    def switch(self) -> str:
-        return "--" + self.name.replace("_", "-")
+    def __init__(self, default: Any, parse: Callable[[str], object], metavar: str, text: str, alias: str) -> None:
+        """A flag has no `metavar`. `alias` is a variable that scripts of its kind read."""
+        self.default, self.parse, self.metavar, self.help, self.alias = default, parse, metavar, text, alias
+        self.repeatable = isinstance(default, tuple)
 
-    @property
-    def variable(self) -> str:
-        return "GPU_HYGIENE_" + self.name.upper()
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.switch, self.variable = name, "--" + name.replace("_", "-"), "GPU_HYGIENE_" + name.upper()
 
-    @property
-    def repeatable(self) -> bool:
-        return isinstance(self.default, tuple)
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self.default
+
+
+class Declared:
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
 
 
 def option(default: T, parse: Callable[[str], T], metavar: str, text: str, alias: str = "") -> T:
-    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text, "alias": alias})
+    return cast(T, Option(default, parse, metavar, text, alias))
 
 
 def switch(text: str) -> bool:
@@ -50,8 +48,7 @@ def duration(default: float, text: str, alias: str = "") -> float:
     return option(default, parsing.seconds, "SECONDS", text, alias)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Settings:
+class Settings(Declared):
     scope: str = option(
         "stale",
         parsing.choice("stale", "all"),
@@ -139,7 +136,8 @@ class Settings:
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
 
-    def __post_init__(self) -> None:
+    def __init__(self, **values: object) -> None:
+        super().__init__(**values)
         if self.precision and self.precision_plan:
             raise UsageError("give --precision or --precision-plan, not both")
         if self.precision_plan_seconds and len(self.precision_plan_seconds) != len(self.plan):
@@ -163,7 +161,6 @@ class Settings:
         return not (self.dry_run or self.warn_only)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class BurnSettings(Settings):
     seconds: float = option(5.0, parsing.timeout, "SECONDS", "How long to burn.")
 
@@ -172,24 +169,24 @@ class BurnSettings(Settings):
         return sum(self.precision_plan_seconds) or self.seconds
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LaunchSettings:
+class LaunchSettings(Declared):
     timeout: float = duration(0, "Stop the ranks after this long, and exit 124. 0: never.")
     grace: float = duration(10, "Longest wait between SIGTERM and SIGKILL.", "PD_RUN_TIMEOUT")
     prefix: bool = switch("Begin each line of output with its rank.")
     junit: str = option("", str, "PATH", "Write a JUnit XML report, with a case for each rank.")
 
 
-def options_of(kind: Any) -> list[Option]:
-    return [Option(each.name, each.default, **each.metadata) for each in fields(kind)]
+def options_of(kind: type) -> list[Option]:
+    return [each for base in reversed(kind.__mro__) for each in vars(base).values() if isinstance(each, Option)]
 
 
-def load(kind: Callable[..., S], given: Mapping[str, str], environ: Mapping[str, str]) -> S:
+def load(kind: type[S], given: Mapping[str, str], environ: Mapping[str, str]) -> S:
     """The first value that is not empty wins: the command line's, the variable's, its alias's."""
     values, options = {}, options_of(kind)
+    switches = {each.switch for each in options}
     for each in options:
         # As after `--protect $UNSET --dry-run`, which would otherwise be no dry run.
-        if {other.switch for other in options}.intersection(given.get(each.name, "").splitlines()):
+        if switches.intersection(given.get(each.name, "").splitlines()):
             raise UsageError(f"{each.switch} needs a value, but is followed by another option")
         sources: tuple[tuple[str, str], ...] = (
             (each.switch, given.get(each.name, "")),

@@ -3,39 +3,39 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import click
 
 from ci_gpu import parsing, settings
 
-S = TypeVar("S")
+S = TypeVar("S", bound=settings.Declared)
 SHORT = {"seconds": ["-t"], "size_mb": ["-m"]}
 
 
-def parameters(kind: object, only: Collection[str] = ()) -> list[click.Parameter]:
+def parameters(kind: type, only: Collection[str] = ()) -> list[click.Parameter]:
+    return [_parameter(each) for each in settings.options_of(kind) if not only or each.name in only]
+
+
+@cache
+def _parameter(option: settings.Option) -> click.Option:
     """Values stay text here: `settings.load` parses them just as it does the variables."""
-    made: list[click.Parameter] = []
-    for each in settings.options_of(kind):
-        if only and each.name not in only:
-            continue
-        switches = [each.switch, *SHORT.get(each.name, ())]
-        default = "\n".join(each.default) if isinstance(each.default, tuple) else each.default
-        text = each.help + (f"  [default: {default}]" if each.metavar and default not in (None, "", 0) else "")
-        if each.metavar:
-            made.append(click.Option(switches, multiple=each.repeatable, metavar=each.metavar, help=text))
-        else:
-            made.append(click.Option(switches, is_flag=True, help=text))
-    return made
+    switches = [option.switch, *SHORT.get(option.name, ())]
+    if not option.metavar:
+        return click.Option(switches, is_flag=True, help=option.help)
+    default = "\n".join(option.default) if isinstance(option.default, tuple) else option.default
+    text = option.help + (f"  [default: {default}]" if default else "")
+    return click.Option(switches, multiple=option.repeatable, metavar=option.metavar, help=text)
 
 
-def load(kind: Callable[..., S], values: Mapping[str, Any]) -> S:
+def load(kind: type[S], values: Mapping[str, Any]) -> S:
     given = {name: "\n".join(value) if isinstance(value, tuple) else str(value or "") for name, value in values.items()}
     return settings.load(kind, given, os.environ)
 
 
-def repeat(kind: object, values: Mapping[str, Any], loaded: object, leave_out: str) -> list[str]:
+def repeat(kind: type, values: Mapping[str, Any], loaded: object, leave_out: str) -> list[str]:
     """The options that were given, as words for a command that runs later and in another folder."""
     words = []
     for each in settings.options_of(kind):

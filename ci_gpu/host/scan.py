@@ -24,8 +24,8 @@ class Scanner:
     Both give the scanner back, since under --sudo they work on a copy in another process.
     """
 
-    def __init__(self, patterns: Sequence[str], me: int) -> None:
-        self._patterns, self._me, self._helper = patterns, me, 0
+    def __init__(self, me: int) -> None:
+        self._me, self._helper = me, 0
         self._found: dict[int, Process] = {}
         self._new: list[int] = []
         self._fresh: set[int] = set()
@@ -51,7 +51,7 @@ class Scanner:
                     unread.append(pid)
                 self._found[pid] = process
         pid = os.getpid()
-        while pid != self._me and pid in self._found:  # sudo and the helper under it are part of us
+        while pid != self._me and pid in self._found:  # a helper that sweeps for us, and its sudo, are part of us
             pid = self._found.pop(pid).ppid
         self._fresh = set(unread)
         self._new = [pid for pid in unread if earlier and pid not in earlier]
@@ -64,8 +64,10 @@ class Scanner:
         born = (number not in self._found and proc.owner_of_thread(number) == number for number in numbers)
         return now() - self._swept > TICKS or any(born)
 
-    def table(self, numbers: Collection[int], wanted: Collection[int]) -> tuple[Scanner, Table]:
-        """`numbers` are the driver's; `wanted` are further processes that need a verdict."""
+    def table(
+        self, numbers: Collection[int], wanted: Collection[int], patterns: Sequence[str]
+    ) -> tuple[Scanner, Table]:
+        """`numbers` are the driver's. Processes that are `wanted`, or match `patterns`, need a verdict too."""
         if self._is_stale(numbers):
             self.sweep(self._helper)
         owners = {number: number if number in self._found else proc.owner_of_thread(number) for number in numbers}
@@ -74,7 +76,7 @@ class Scanner:
         self._read(proc.with_thread_devices, self._pick(listed, lambda process: not process.devices))
         # A rescan passes over bystanders' descriptors, so look again at all who may have changed.
         suspects = {*listed, *wanted, *self._new, self._me}
-        matches = matcher(self._patterns)
+        matches = matcher(patterns)
         suspects.update(
             p.pid for p in self._found.values() if p.devices or p.stuck or p.name in SHIMS or is_agent(p) or matches(p)
         )

@@ -44,7 +44,7 @@ def including(inventory: Inventory, earlier: Inventory) -> Inventory:
         return inventory
     remedy = "Look in the kernel log for the cause, then reboot the host."
     fault = inventory.fault or Fault(gate.DRIVER, "the driver's list of GPUs changed while we looked", remedy)
-    return Inventory(tuple(gpu._replace(fault=fault, used=None, accounts=()) for gpu in earlier.gpus), fault)
+    return earlier.spoiled_by(fault)
 
 
 def judge(

@@ -17,6 +17,13 @@ from ci_gpu.settings import Settings
 PATIENCE = 5.0  # seconds, for a dead network mount
 
 
+def import_formats(settings: Settings, environ: Mapping[str, str]) -> None:
+    """Those that `publish` will need, for a caller that has time to spare now."""
+    wanted = {"junit": settings.junit, "json_file": settings.json, "summary": github.is_active(environ)}
+    for module in filter(wanted.get, wanted):
+        importlib.import_module(f"ci_gpu.report.{module}")
+
+
 def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> int:
     """Gives the exit status."""
     writer = Writer(report)

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from ci_gpu.child import Child
 from ci_gpu.ci import SHIMS
 from ci_gpu.gpus.probe import Probe
 from ci_gpu.host import proc
 from ci_gpu.host.scan import Scanner
 from ci_gpu.model import Inventory, Problem
 from ci_gpu.settings import Settings
+from ci_gpu.stages.head_start import HeadStart
 from ci_gpu.table import Table
 
 if TYPE_CHECKING:
@@ -45,11 +47,11 @@ class ThisHost:
 
     is_real = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ahead: HeadStart | None = None) -> None:
         self.problems: list[Problem] = []
-        self._settings = settings
-        self._probe = self._new_probe()  # never as root: it judges what the job may open
-        self._scanner = Scanner(settings.leftover, os.getpid())
+        self._settings, self._ahead = settings, ahead
+        self._probe = self._new_probe(ahead.probe if ahead else None)  # never as root: it judges what the job may open
+        self._scanner = Scanner(os.getpid())
         self._root: Root | None = None
         self._engines: Engines | None = None
         self._wants_root = settings.sudo and os.geteuid() != 0
@@ -58,16 +60,21 @@ class ThisHost:
         self._probe.ask()
         if self._wants_root:
             self._become_root()
-        self._scanner = self.call(Scanner.sweep, self._scanner, self._probe.pid)
+        swept = self._ahead.scanner() if self._ahead else None
+        self._scanner = swept if swept and not self._root else self.call(Scanner.sweep, self._scanner, self._probe.pid)
         inventory = self._probe.answer(waiting)
-        numbers = {account.number for gpu in inventory.gpus for account in gpu.accounts}
+        numbers = inventory.numbers
         listeners = self._listeners()
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
         if self._settings.sweep_shm:  # any process may be a running job's
             wanted = self.call(proc.pids)
-        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted)
+        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, self._settings.leftover)
         table.listeners = listeners
         return inventory, self._with_containers(table)
+
+    def begin_look(self) -> None:
+        if self._probe.pid:
+            self._probe.ask()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
@@ -83,8 +90,8 @@ class ThisHost:
     def close(self) -> None:
         self._probe.close()
 
-    def _new_probe(self) -> Probe:
-        return Probe(self._settings.driver_timeout, self._settings.skip_check)
+    def _new_probe(self, child: Child | None = None) -> Probe:
+        return Probe(self._settings.driver_timeout, self._settings.skip_check, child)
 
     def _become_root(self) -> None:
         from ci_gpu.host.sudo import RefusedError, Root

@@ -11,7 +11,7 @@ from ci_gpu.stages.kill import kill
 from ci_gpu.stages.session import Session
 
 # No driver announces freed memory, so we ask: at once, then at a twentieth of the time waited so far.
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.5
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.5
 STUCK_PATIENCE = 10.0  # seconds for a process that was in state D before we came, and has not run since
 
 
@@ -34,7 +34,7 @@ def verify(session: Session, view: View) -> View:
         session.waiting(f"memory on GPU {', '.join(awaited)}")
         pause = min(max((now - began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
         time.sleep(min(pause, max(awaited.values()) - now))
-        view = kill(session, session.look())  # a job that ends meanwhile may leave something behind
+        view = kill(session, session.glance())  # a job that ends meanwhile may leave something behind
     return view
 
 

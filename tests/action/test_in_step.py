@@ -4,7 +4,7 @@ import re
 
 import click
 
-from ci_gpu.cli import cli
+from ci_gpu.cli.group import cli
 from ci_gpu.settings import Settings, options_of
 from tests.action.support import ACTION, ROOT, STEP
 
