@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 MIB = 1 << 20
+MOST_GPUS = 4096
 TICKS = os.sysconf("SC_CLK_TCK")
 NVIDIA, AMD = "NVIDIA", "AMD"
 WSL_FILE = "/dev/dxg"

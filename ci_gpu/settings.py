@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ci_gpu import parsing
 from ci_gpu.errors import UsageError
-from ci_gpu.model import CHECK_NAMES
+from ci_gpu.model import CHECK_NAMES, MOST_GPUS
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Declared")
@@ -79,7 +79,7 @@ class Settings(Declared):
         None, parsing.number("%", 0, 100), "PERCENT", "The same limit, as a share of the GPU's memory."
     )
     min_gpus: int | None = option(
-        None, parsing.whole(1, 4096), "N", "Pass when N GPUs are fit, and export the fit ones as the job's mask."
+        None, parsing.whole(1, MOST_GPUS), "N", "Pass when N GPUs are fit, and export the fit ones as the job's mask."
     )
     if_no_gpu: str = option(
         "fail", parsing.choice("fail", "skip"), "fail|skip", "What to do on a machine with no GPU hardware."

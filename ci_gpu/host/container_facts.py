@@ -10,7 +10,7 @@ from typing import Any
 
 from ci_gpu.ci import VARIABLES
 from ci_gpu.host.clock import ticks_at
-from ci_gpu.model import Container
+from ci_gpu.model import MOST_GPUS, Container
 
 _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
 
@@ -25,14 +25,14 @@ def container(facts: dict[str, Any], engine: tuple[str, ...], started: int) -> C
         id=facts["Id"],
         engine=engine,
         name=facts["Name"].lstrip("/"),
-        image=facts.get("ImageName") or config.get("Image") or "",
+        image=str(facts.get("ImageName") or config.get("Image") or ""),
         # A restart by policy is no new beginning. One by hand is, and it resets the count.
         began=min(started, ticks_at(_moment(facts["Created"]))) if facts.get("RestartCount") else started,
-        labels=frozenset(config.get("Labels") or ()),
+        labels=frozenset(map(str, config.get("Labels") or ())),
         mounts=tuple(map(os.path.normpath, mounts)),
-        networks=tuple(network.get("Networks") or ()),
-        ports=frozenset(int(each["HostPort"]) for each in bindings),
-        gpus=tuple(_gpus(host, env)),
+        networks=tuple(map(str, network.get("Networks") or ())),
+        ports=frozenset(int(str(each["HostPort"])) for each in bindings),
+        gpus=tuple(map(str, _gpus(host, env))),
         restart=((host.get("RestartPolicy") or {}).get("Name") or "no"),
         removes_itself=bool(host.get("AutoRemove")),
         stops_by_term=str(config.get("StopSignal") or "TERM").removeprefix("SIG") in ("TERM", "15"),
@@ -54,7 +54,7 @@ def _gpus(host: dict[str, Any], env: dict[str, str]) -> Iterator[str]:
         if request.get("Driver") == "cdi":
             yield from (name.rpartition("=")[2] for name in names if "/gpu=" in name)
         elif names or request.get("Count", 0) >= 0:
-            yield from names or map(str, range(request.get("Count", 0)))
+            yield from names or map(str, range(min(request.get("Count", 0), MOST_GPUS)))
         else:
             yield "all"
     for device in host.get("Devices") or ():

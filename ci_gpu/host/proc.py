@@ -89,9 +89,15 @@ def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Pro
     return process
 
 
+def with_parent(process: Process) -> Process | None:
+    """With the parent that it has now."""
+    now = basics(process.pid)
+    return process._replace(ppid=now.ppid) if now and now.key == process.key else None
+
+
 def with_devices(process: Process) -> Process | None:
     """Adds the command line, and the GPU files that are open or mapped. May block."""
-    return _guarded(process, _argv, _devices)
+    return _guarded(process, _devices, _argv)  # in this order, a program's GPU is never put down to its predecessor
 
 
 def with_thread_devices(process: Process) -> Process | None:
@@ -155,6 +161,7 @@ def _identity(process: Process, folder: str) -> Process:
     is_init = status.get("NSpid", "").split()[-1:] == ["1"]
     places = (line.split(":", 2)[-1] for line in os.fsdecode(read_bytes(f"{folder}/cgroup")).split("\n"))
     return process._replace(
+        name=os.fsdecode(read_bytes(f"/proc/{process.pid}/comm")[:-1]),  # it may have become another program
         uid=uid,
         user=_user(uid),
         cgroup="\n".join(sorted(set(places) - {"/", ""})),

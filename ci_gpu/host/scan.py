@@ -25,17 +25,32 @@ class Scanner:
     """
 
     def __init__(self, me: int) -> None:
-        self._me, self._helper = me, 0
+        self._me = me
         self._found: dict[int, Process] = {}
         self._new: list[int] = []
         self._fresh: set[int] = set()
         self._blocked: set[tuple[int, int]] = set()
         self._taken = self._swept = 0
 
+    @staticmethod
+    def joined(shares: Sequence[Scanner]) -> Scanner:
+        """Of scanners that have each swept a share of the processes."""
+        whole = shares[0]
+        whole._found = dict(sorted(item for share in shares for item in share._found.items()))
+        for share in shares[1:]:
+            whole._fresh |= share._fresh
+            whole._blocked |= share._blocked
+        whole._swept = min(share._swept for share in shares)
+        return whole
+
     def sweep(self, helper: int) -> Scanner:
         """`helper` is our own child, which has the GPUs open."""
-        earlier, self._taken, self._helper = self._found, now(), helper
-        pids = [pid for pid in proc.pids() if pid != helper]
+        taken = now()
+        return self.sweep_these([pid for pid in proc.pids() if pid != helper], taken)
+
+    def sweep_these(self, pids: Sequence[int], taken: int) -> Scanner:
+        """`taken` is from before the PIDs were listed."""
+        earlier, self._taken = self._found, taken
         answers = gather(proc.basics, pids, PATIENCE)
         self._found, unread = {}, []
         for pid in pids:
@@ -65,11 +80,11 @@ class Scanner:
         return now() - self._swept > TICKS or any(born)
 
     def table(
-        self, numbers: Collection[int], wanted: Collection[int], patterns: Sequence[str]
+        self, numbers: Collection[int], wanted: Collection[int], patterns: Sequence[str], helper: int
     ) -> tuple[Scanner, Table]:
         """`numbers` are the driver's. Processes that are `wanted`, or match `patterns`, need a verdict too."""
         if self._is_stale(numbers):
-            self.sweep(self._helper)
+            self.sweep(helper)
         owners = {number: number if number in self._found else proc.owner_of_thread(number) for number in numbers}
         threads = {number: owner for number, owner in owners.items() if owner in self._found}
         listed = {owner for owner in threads.values() if owner}
@@ -80,11 +95,25 @@ class Scanner:
         suspects.update(
             p.pid for p in self._found.values() if p.devices or p.stuck or p.name in SHIMS or is_agent(p) or matches(p)
         )
-        family = self._family(suspects)
-        self._read(proc.with_devices, family - self._fresh)
         containers = any(process.name in SHIMS for process in self._found.values())
-        self._read(lambda process: _with_origins(process, containers), family)
-        return self, self._snapshot({number: owner for number, owner in threads.items() if owner})
+        known: set[int] = set()
+        while True:
+            family = self._family(suspects) - known
+            self._read(proc.with_devices, family - self._fresh)
+            self._read(lambda process: _with_origins(process, containers), family)
+            known |= family
+            table = self._snapshot({number: owner for number, owner in threads.items() if owner})
+            if not self._mend(table, known):
+                return self, table
+
+    def _mend(self, table: Table, pids: Iterable[int]) -> bool:
+        """A parent that came or went during the scan would cut its children off from their job. True if one did."""
+        cut = self._pick(pids, lambda process: process.ppid > 1 and not table.parent(process))
+        self._read(proc.with_parent, cut)
+        missed = {self._found[pid].ppid for pid in cut if pid in self._found} - self._found.keys()
+        parents = {pid: parent for pid, parent in gather(proc.basics, missed, PATIENCE).items() if parent}
+        self._found.update(parents)
+        return bool(parents) or any(self._found.get(pid) != table.by_pid[pid] for pid in cut)
 
     def _pick(self, pids: Iterable[int], test: Callable[[Process], bool]) -> list[int]:
         return [pid for pid in pids if pid in self._found and test(self._found[pid])]

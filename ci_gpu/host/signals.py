@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from ci_gpu.host import proc
 from ci_gpu.model import Process
@@ -19,12 +20,25 @@ def current(process: Process) -> Process | None:
     return now if now and now.key == process.key and now.state not in "ZX" else None
 
 
+@cache
+def _has_pidfds() -> bool:
+    """Not before Linux 5.3, where seccomp refuses either call, or in a Python built without them."""
+    try:
+        with open(os.pidfd_open(os.getpid()), "rb", 0) as handle:
+            signal.pidfd_send_signal(handle.fileno(), 0)
+    except (OSError, AttributeError):
+        return False
+    return True
+
+
 @contextmanager
 def _handle(process: Process) -> Iterator[int | None]:
     """One at a time, so that a thousand leftovers need no thousand descriptors."""
     try:
-        handle = os.pidfd_open(process.pid)
-    except (OSError, AttributeError):  # gone, before Linux 5.3, refused by seccomp, or a Python built without it
+        handle = os.pidfd_open(process.pid) if _has_pidfds() else None
+    except OSError:  # it is gone
+        handle = None
+    if handle is None:
         yield None
         return
     try:

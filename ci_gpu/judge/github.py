@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
-from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER
+from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER, is_agent
 from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, might_have_started
 from ci_gpu.model import Container, Process, Registration
 from ci_gpu.table import Table
@@ -85,7 +86,7 @@ class GitHub:
             return self._running(runner, "it carries the tracking id of")
         if self._is_of_my_job(process):
             return Tie(State.RUNNING, "it carries the variables of this job", own=True)
-        if key and self._is_guest(process, key) and any(not runner.ids for runner in self._busy(process.started)):
+        if key and self._is_guest(process, key) and self._may_hide_its_id(process):
             return Tie(State.UNKNOWN, "it carries another job's id than its parent, and that may be a running one's")
         runners: list[Runner] = []
         sure, links = False, []
@@ -97,7 +98,7 @@ class GitHub:
                 runners, sure = [runner for runner in runners if sure and runner not in makers] + makers, True
                 links.append("is a job's container, or mounts a runner's work folder")
             process = process._replace(started=process.box.began)
-        elif process.service.startswith("actions.runner.") and not self._is_sidecar(process):
+        elif _in_runner_service(process) and not self._is_sidecar(process):
             in_unit = [runner for runner in self.runners if runner.agent.service == process.service]
             runners = [runner for runner in runners if sure and runner not in in_unit] + in_unit or runners
             sure = sure or bool(in_unit)
@@ -109,6 +110,11 @@ class GitHub:
 
     def _is_guest(self, process: Process, key: str) -> bool:
         return any(tracking_id(each.env) not in ("", key) for each in self._table.lineage(process)[1:])
+
+    def _may_hide_its_id(self, process: Process) -> bool:
+        """Whether a job is running whose id we do not see, as between its steps, or whose runner is hidden."""
+        hidden = not self._table.sight.whole and not self._named_by(process)[1]
+        return hidden or any(not runner.ids for runner in self._busy(process.started))
 
     def _makers(self, box: Container) -> list[Runner]:
         makers = [runner for runner in self.runners if runner.folder.label in box.labels]
@@ -151,7 +157,10 @@ class GitHub:
         if not self._table.sight.whole:
             return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
         by_ssh = "SSH_CONNECTION" in process.env and "SSH_TTY" not in process.env  # as a rank, not from a login
-        if process.pod or by_ssh or not is_detached(process, self._table):
+        # Within a runner's service, no parent can have brought it here from elsewhere.
+        lineage = self._table.lineage(process)
+        top = [process, *takewhile(lambda each: _in_runner_service(each) and not is_agent(each), lineage)][-1]
+        if process.pod or by_ssh or not is_detached(top, self._table):
             return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
         return Tie(State.ENDED, f"{link}, and its runner is gone")
 
@@ -210,6 +219,10 @@ class GitHub:
             return Job(f"run {run}")
         ours = (self._me.env.get("GITHUB_SERVER_URL"), self._me.env.get("GITHUB_REPOSITORY"))
         return Job(f"run {run}", project, url, (server, project) == ours)
+
+
+def _in_runner_service(process: Process) -> bool:
+    return process.service.startswith("actions.runner.")
 
 
 def _runners(table: Table) -> list[Runner]:

@@ -114,7 +114,7 @@ def by_name(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
 
 def _unnamed(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
     """A name that fits nothing may be that of a GPU too sick to give its own."""
-    return [gpu for gpu in gpus if gpu.fault and gpu.present and not gpu.uuid and not name[0].isdigit()]
+    return [gpu for gpu in gpus if gpu.fault and gpu.present and not gpu.uuid and re.match(r"\D", name)]
 
 
 def _apply(variable: str, text: str, vendor: str, gpus: Sequence[Gpu], order: Sequence[Gpu]) -> Scope:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ci_gpu.judge.scope import by_name
@@ -27,13 +27,16 @@ class Usage(NamedTuple):
     unowned: Mapping[str, tuple[Account, ...]]  # by GPU id
 
 
-def attribute(inventory: Inventory, table: Table) -> Usage:
+def attribute(inventory: Inventory, table: Table, ended: Collection[tuple[int, int]]) -> Usage:
+    """The driver may still list what we have `ended`, under a PID that a monitor has got since."""
+    reused = {pid for pid, started in ended if pid in table.by_pid and table.by_pid[pid].started != started}
     uses: dict[int, Use] = {}
     unowned: dict[str, list[Account]] = {gpu.id: [] for gpu in inventory.gpus}
     for gpu in inventory.gpus:
         for account in gpu.accounts:
             process = table.numbered(account.number)
-            seen = _vouches(process, gpu, table) if process else None
+            is_heir = process and process.pid in reused and not process.mapped
+            seen = _vouches(process, gpu, table) if process and not is_heir else None
             if process and seen is not None:
                 _book(uses, process.pid, gpu.id, account.size, seen)
             else:

@@ -50,7 +50,7 @@ def including(inventory: Inventory, earlier: Inventory) -> Inventory:
 def judge(
     inventory: Inventory, scope: Scope, table: Table, settings: Settings, condemned: Condemned, since: int
 ) -> View:
-    usage = attribute(inventory, table)
+    usage = attribute(inventory, table, condemned)
     roll = Roll(inventory, scope, table, usage.uses, settings, condemned, since)
     holders = roll.holders()
     on_gpu: Mapping[str, list[Holder]] = {gpu.id: [] for gpu in inventory.gpus}

@@ -13,6 +13,12 @@ from ci_gpu.runner.env_file import Undo
 FORMAT = 1
 EARLIER_HOOK_SECONDS = 1800  # generous: it may prune images or fetch models
 _RECORD = "# gpu-hygiene: "
+_FIELDS: dict[str, tuple[type, ...]] = {
+    "previous": (str, type(None)),
+    "newline": (str,),
+    "since": (int, float),
+    "until": (int, float),
+}
 
 _HEAD = """\
 #!/bin/bash
@@ -79,6 +85,8 @@ def record_of(script: str) -> Record | None:
         facts = json.loads(line[1])
         if facts["format"] > FORMAT:
             raise ValueError("a later release of gpu-hygiene installed its hooks; use that one")
+        if not all(isinstance(facts[name], kinds) for name, kinds in _FIELDS.items()):
+            raise TypeError
         return Record(Undo(facts["previous"], facts["newline"]), facts["created"], facts["since"], facts["until"])
     except (KeyError, TypeError, json.JSONDecodeError):
         raise ValueError("a hook's record of what it replaced is damaged") from None

@@ -8,37 +8,43 @@ from contextlib import suppress
 
 from ci_gpu.child import Child
 from ci_gpu.gpus import probe
+from ci_gpu.host import clock, proc
 from ci_gpu.host.scan import Scanner
 
 PATIENCE = 10.0  # a sweep has shorter deadlines of its own
+MOST_SWEEPERS, PROCESSES_EACH = 4, 150
 
 
 class HeadStart:
     def __init__(self) -> None:
         self.probe: Child | None = None
-        self._sweeper: Child | None = None
+        self._sweepers: list[Child] = []
+        self._is_whole = False
+        taken, pids = clock.now(), proc.pids()
+        count = min(len(os.sched_getaffinity(0)), MOST_SWEEPERS, len(pids) // PROCESSES_EACH + 1)
         with suppress(OSError):  # whoever needs them will try again, and report it
+            for share in range(count):
+                self._sweepers.append(Child())
+                self._sweepers[-1].ask(PATIENCE, _sweep, os.getpid(), pids[share::count], taken)
+            self._is_whole = True
             self.probe = probe.new_child()
-            self._sweeper = Child()
-            self._sweeper.ask(PATIENCE, _sweep, os.getpid(), self.probe.pid)
 
     def scanner(self) -> Scanner | None:
         """One that has swept already. There is only one."""
-        sweeper, self._sweeper = self._sweeper, None
-        if not sweeper:
-            return None
+        sweepers, self._sweepers = self._sweepers, []
         try:
-            swept: Scanner | None = sweeper.answer() if sweeper.is_ready(PATIENCE) else None
+            shares = [each.answer() for each in sweepers if self._is_whole and each.is_ready(PATIENCE)]
+            return Scanner.joined(shares) if shares and len(shares) == len(sweepers) else None
         except EOFError:
-            swept = None
+            return None
         finally:
-            sweeper.close()
-        return swept
+            for each in sweepers:
+                each.close()
 
     def close(self) -> None:
-        for child in filter(None, (self.probe, self._sweeper)):
+        for child in filter(None, (self.probe, *self._sweepers)):
             child.close()
 
 
-def _sweep(me: int, helper: int) -> Iterator[Scanner]:
-    yield Scanner(me).sweep(helper)
+def _sweep(me: int, pids: list[int], taken: int) -> Iterator[Scanner]:
+    yield Scanner(me).sweep_these(pids, taken)

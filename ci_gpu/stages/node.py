@@ -68,7 +68,8 @@ class ThisHost:
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
         if self._settings.sweep_shm:  # any process may be a running job's
             wanted = self.call(proc.pids)
-        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, self._settings.leftover)
+        patterns, helper = self._settings.leftover, self._probe.pid
+        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, patterns, helper)
         table.listeners = listeners
         return inventory, self._with_containers(table)
 

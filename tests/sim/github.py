@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
 import uuid
 
 from .process import Process
@@ -41,7 +40,7 @@ class Runner:
         project = repository.split("/")[1]
         workspace = f"{self.work}/{project}/{project}"
         self.node.files.folder(workspace, owner=self.uid)
-        time.sleep(TICK)
+        self.node.tick()
         worker = self.listener.start(f"{self.folder}/bin/Runner.Worker spawnclient 105 108")
         worker.children_cwd = workspace
         worker.env.update(

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 from . import process as linux
@@ -19,7 +20,7 @@ from .build import built
 from .cgroups import Cgroups, hierarchies
 from .container import Container
 from .files import Files
-from .github import Runner
+from .github import TICK, Runner
 from .memory import Memory
 from .nvidia import Nvidia
 from .process import PATIENCE, Process, new_line, until
@@ -186,6 +187,10 @@ class Node:
             with contextlib.suppress(OSError):
                 found.append((file / "cmdline").read_text(errors="replace").replace("\0", " "))
         return found
+
+    def tick(self) -> None:
+        """Make the next process younger than the last."""
+        time.sleep(TICK)
 
     def mount_proc(self, process: Process, root="", options: str = "") -> None:
         process.mount("proc", f"{root}/proc", "proc", options=options)

@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
@@ -13,6 +15,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -59,6 +62,18 @@ static int jam(const char *fifo) {
     return splice(fd, NULL, pair[0], NULL, 1, 0);
 }
 
+/* As a container's seccomp profile does, for this process and all that it starts. */
+static int refuse(int call, int error) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? -1 : prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
 static void *park(void *unused) {
     for (;;) pause();
 }
@@ -100,6 +115,8 @@ static int perform(int passed) {
     if (IS("mount")) return mount(word[1], word[2], word[3], NUMBER(4), word[5]);
     if (IS("pivot")) return syscall(SYS_pivot_root, ".", ".") ? -1 : umount2(".", MNT_DETACH);
     if (IS("jam")) return jam(word[1]);
+    if (IS("take")) return passed;
+    if (IS("refuse")) return refuse(NUMBER(1), NUMBER(2));
     if (IS("thread")) return pthread_create(&thread, NULL, park, NULL);
     if (IS("behead")) {
         pthread_create(&thread, NULL, obey, NULL);

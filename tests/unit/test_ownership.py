@@ -3,7 +3,8 @@
 import pytest
 
 from ci_gpu.judge.ownership import Ownership
-from ci_gpu.model import Process, Registration, Sight
+from ci_gpu.judge.usage import attribute
+from ci_gpu.model import NVIDIA, Account, Gpu, Inventory, Process, Registration, Sight
 from ci_gpu.settings import Settings
 from ci_gpu.table import Table
 
@@ -91,3 +92,11 @@ def test_a_service_that_runs_from_the_work_folder_is_no_orphan():
 
 def test_a_process_whose_files_do_not_answer_is_spared():
     assert verdict(process(50, 1, 300, blocked=True)) == "in doubt"
+
+
+@pytest.mark.parametrize(("mapped", "computes"), [((), False), (("/dev/nvidia0",), True)])
+def test_the_heir_to_an_ended_pid_gets_its_account_only_with_a_mapping_of_its_own(mapped, computes):
+    gpu = Gpu(NVIDIA, 0, file="/dev/nvidia0", used=1 << 30, accounts=(Account(50, 1 << 30),))
+    heir = process(50, 1, 950, devices=frozenset({gpu.file}), mapped=frozenset(mapped))
+    usage = attribute(Inventory((gpu,)), Table([heir], 50, 1000, Sight()), [(50, 300)])
+    assert usage.uses[50].computes == computes

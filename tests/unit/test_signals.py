@@ -14,9 +14,11 @@ from ci_gpu.host import proc, signals
 def child(request, monkeypatch):
     if request.param == "no pidfd":
         monkeypatch.delattr(os, "pidfd_open")
+    signals._has_pidfds.cache_clear()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         yield child
         child.kill()
+    signals._has_pidfds.cache_clear()
 
 
 def test_a_later_process_with_the_same_pid_is_not_signalled(child):

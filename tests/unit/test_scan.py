@@ -1,0 +1,41 @@
+"""Processes that change between a sweep and the closer look. All are children of the test."""
+
+import os
+import subprocess
+
+from ci_gpu.host import clock, proc
+from ci_gpu.host.scan import Scanner
+
+
+def shell(script):
+    return subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def table_of(scanner, pid):
+    return scanner.table((), [pid], (), 0)[1]
+
+
+def test_a_child_whose_parent_goes_meanwhile_has_its_new_parent():
+    with shell("exec 3<&0; cat <&3 & echo $!; wait") as parent:
+        child = int(parent.stdout.readline())
+        scanner = Scanner(os.getpid()).sweep(0)
+        parent.kill()
+        parent.wait()
+        assert table_of(scanner, child).by_pid[child].ppid == proc.basics(child).ppid != parent.pid
+
+
+def test_a_parent_that_the_listing_missed_is_found():
+    with shell("exec 3<&0; cat <&3 & echo $!; wait") as parent:
+        child = int(parent.stdout.readline())
+        scanner = Scanner(os.getpid()).sweep_these([pid for pid in proc.pids() if pid != parent.pid], clock.now())
+        table = table_of(scanner, child)
+        assert [each.pid for each in table.lineage(table.by_pid[child])[:3]] == [child, parent.pid, os.getpid()]
+
+
+def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
+    with shell("echo; read _; exec cat") as child:
+        child.stdout.readline()
+        scanner = Scanner(os.getpid()).sweep(0)
+        os.write(child.stdin.fileno(), b"\nagain\n")
+        child.stdout.readline()
+        assert table_of(scanner, child.pid).by_pid[child.pid].name == "cat"
