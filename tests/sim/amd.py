@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections import Counter
 
 from . import pci
 from .memory import MIB, Gpu
@@ -73,7 +74,7 @@ class Amd:
         self.files.attributes("/sys/module/amdgpu", {"version": "6.14.14", "initstate": "live"})
         self.files.folder(f"{KFD}/proc")
         self.files.link("/sys/class/kfd/kfd", KFD)
-        self.nodes, self.gpus = 0, []
+        self.nodes, self.gpus, self._books = 0, [], {}
         self.add_node(0, 1 << 40, cpu_cores_count=64)
         for card in range(cards):
             for partition in range(partitions):
@@ -90,14 +91,16 @@ class Amd:
 
     def publish_processes(self) -> None:
         """KFD lists host PIDs only, and for each one every GPU."""
-        listed = [each for gpu in self.gpus for each in gpu.allocations if each.ids]
-        pids = {each.ids[0] for each in listed}
-        for pid in pids:
-            self.files.folder(f"{KFD}/proc/{pid}/queues")
-            for gpu in self.gpus:
-                size = sum(each.size for each in listed if each.gpu is gpu and each.ids[0] == pid)
-                queue = {f"queues/{gpu.index}/gpuid": gpu.gpu_id} if size else {}
-                self.files.attributes(f"{KFD}/proc/{pid}", {f"vram_{gpu.gpu_id}": size, **queue})
-        for folder in self.files(f"{KFD}/proc").iterdir():
-            if int(folder.name) not in pids:
-                shutil.rmtree(folder)
+        books: dict[int, Counter] = {}
+        for each in self.node.memory.allocations:
+            if each.ids and each.gpu in self.gpus:
+                books.setdefault(each.ids[0], Counter())[each.gpu] += each.size
+        for pid, sizes in books.items():
+            if sizes != self._books.get(pid):
+                self.files.folder(f"{KFD}/proc/{pid}/queues")
+                for gpu in self.gpus:
+                    queue = {f"queues/{gpu.index}/gpuid": gpu.gpu_id} if sizes[gpu] else {}
+                    self.files.attributes(f"{KFD}/proc/{pid}", {f"vram_{gpu.gpu_id}": sizes[gpu], **queue})
+        for pid in self._books.keys() - books.keys():
+            shutil.rmtree(self.files(f"{KFD}/proc/{pid}"))
+        self._books = books
