@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from ci_gpu import __version__, cancelling, commands
+from ci_gpu import __version__, cancelling
 from ci_gpu.cli import hook, launch, options
+from ci_gpu.commands.check import check
 from ci_gpu.errors import UsageError
 from ci_gpu.report import console, redact
 from ci_gpu.report.text import sanitise
@@ -43,7 +44,7 @@ def _check(host: tuple[str, ...] = (), **values: Any) -> int:
         raise UsageError("a HOST is empty")
     settings = options.load(Settings, {**values, "hosts": (*host, *values["hosts"])})
     context = click.get_current_context()
-    return commands.check(str(context.command.name), settings, os.environ, context.obj)
+    return check(str(context.command.name), settings, os.environ, context.obj)
 
 
 for _name, _help in CHECKS.items():
@@ -59,7 +60,7 @@ cli.add_command(launch.launch)
 @cli.command(params=options.parameters(BurnSettings, only=BURN_OPTIONS), epilog=VARIABLES)
 def burn(**values: Any) -> int:
     """Load the GPUs, and check every result. Exits 1 if one fails."""
-    return commands.check("burn", options.load(BurnSettings, values), os.environ)
+    return check("burn", options.load(BurnSettings, values), os.environ)
 
 
 @cli.command()

@@ -35,7 +35,7 @@ class _Launch(click.Command):
 @click.argument("command", nargs=-1, required=True)
 def launch(world_size: int, command: tuple[str, ...], **values: Any) -> int:
     """Start WORLD_SIZE ranks of COMMAND, and leave nothing behind. Exits as the first failing rank did."""
-    from ci_gpu.launch import command as launcher
+    from ci_gpu.commands import launch as launcher
 
     Credentials(os.environ)  # no rank gets them
     return launcher.launch(world_size, command, options.load(LaunchSettings, values), os.environ)

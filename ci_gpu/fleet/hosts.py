@@ -29,10 +29,6 @@ def read(given: Iterable[str], path: str) -> list[str]:
     return list(hosts.values())
 
 
-def fold(hosts: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
-
-
 def _lines(path: str) -> Iterator[tuple[str, str]]:
     try:
         with open(path, encoding="utf-8-sig") as file:

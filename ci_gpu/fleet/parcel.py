@@ -19,7 +19,7 @@ import ci_gpu
 from ci_gpu.fleet.remote import MARK, ORDER, TOO_OLD, TRAVELLING
 from ci_gpu.settings import Settings
 
-STAY_HOME = ("ci_gpu.cli", "ci_gpu.demo", "ci_gpu.runner", "ci_gpu.launch", "ci_gpu.burn.worker", "ci_gpu.__main__")
+STAY_HOME = [f"ci_gpu.{name}" for name in ("__main__", "cli", "commands", "demo", "runner", "launch", "burn.worker")]
 UNCHECKED_PYC = (1).to_bytes(4, "little") + bytes(8)  # PEP 552; another Python's magic number makes it use the source
 
 # Old enough for any Python 3 to read. The zip lives in a file with no name, so nothing is left on the host.

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from ci_gpu.fleet.hosts import fold
+from collections.abc import Iterable
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
 from ci_gpu.report import text
 from ci_gpu.report.value import ERROR, FAILED, NOTICE, STATUSES, WARNING, Finding, Report
 
 HOST_HEAD = ("hosts", "status", "GPUs", "verdict")
 PROCESS_HEAD = ("host", "pid", "user", "GPU", "memory", "class", "outcome", "command")
+
+
+def fold(hosts: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
 
 
 def host_rows(report: Report) -> list[tuple[str, ...]]:

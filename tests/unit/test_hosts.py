@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from ci_gpu.errors import UsageError
 from ci_gpu.fleet import hosts
+from ci_gpu.report.fleet import fold
 
 
 def test_a_file_as_people_save_it(tmp_path):
@@ -31,4 +32,4 @@ def test_whatever_passes_is_a_plain_name(text):
     except UsageError:
         return
     assert all(re.fullmatch(r"(\w[\w.-]*@)?[\w:][\w.:-]*", name) for name in names)
-    assert sorted(hosts.read([hosts.fold(names)], "")) == sorted(names)
+    assert sorted(hosts.read([fold(names)], "")) == sorted(names)

@@ -1,4 +1,4 @@
-"""What the checking commands do, from settings to exit status."""
+"""The commands that judge GPUs."""
 
 from __future__ import annotations
 
