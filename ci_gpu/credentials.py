@@ -6,6 +6,7 @@ import re
 from collections.abc import MutableMapping
 
 TOKEN, WEBHOOK = "GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL"
+LONGEST = 8192
 
 
 class SecretError(Exception):
@@ -25,10 +26,12 @@ class Credentials:
         if path:
             try:
                 with open(path, encoding="utf-8-sig", errors="replace") as file:
-                    secret = file.read(8192).strip()
+                    secret = file.read(LONGEST + 1)
             except OSError as error:
                 raise SecretError(f"{option} cannot be read: {error.strerror}") from None
-        if not secret:
+        if len(secret) > LONGEST:
+            raise SecretError(f"{source} holds more than {LONGEST} characters, so it is not the secret alone")
+        if not (secret := secret.strip()):
             raise SecretError(f"{option} is empty" if path else f"neither {variable} nor {option} is set")
         if not re.fullmatch("[!-~]+", secret):
             raise SecretError(f"{source} must hold the secret alone, as one word of plain text")
