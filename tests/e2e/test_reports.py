@@ -9,7 +9,10 @@ from tests.e2e.checks import FOREVER, NO_WAIT, REPORTS, assert_ended, assert_unf
 from tests.sim import CI, ROOT, until
 from tests.sim.nvidia import HANG, VERSION
 
-OUTPUTS = {"status", "reason", "clean-gpus", "visible-devices", "killed", "freed-mib", "junit-path", "json-path"}
+OUTPUTS = {
+    *("status", "reason", "clean-gpus", "clean-hosts", "visible-devices"),
+    *("killed", "freed-mib", "junit-path", "json-path"),
+}
 
 
 def test_forensics_name_the_gpu_the_holder_and_its_run(gpu, runner):
