@@ -8,6 +8,7 @@ import sys
 from action import StartupError
 
 DEADLINE_SECONDS = 120
+OLDEST = "--python-version=3.9"
 
 _LOCK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "requirements.txt")
 
@@ -28,6 +29,7 @@ _VARIABLES = {
     "PIP_REQUIRE_VIRTUALENV": "0",
 }
 
+_NO_WHEEL = "No matching distribution"
 # pip's own words are never shown: it masks a password, but not a token in an index's path or query.
 _CAUSES = {
     "No module named pip": "this Python has no pip. Install it (python3-pip on most systems)",
@@ -35,7 +37,7 @@ _CAUSES = {
     "No space left on device": "the disk is full. Make room in the runner's tool cache",
     "CERTIFICATE_VERIFY_FAILED": "the package index's certificate is not trusted. Set PIP_CERT on the runner",
     "connection broken by": "the package index cannot be reached. Check the runner's network, proxy and PIP_INDEX_URL",
-    "No matching distribution": "the package index refused pip, or lacks a locked wheel. Check pip's configuration",
+    _NO_WHEEL: "the package index refused pip, or lacks a locked wheel. Check pip's configuration",
 }
 
 
@@ -57,6 +59,9 @@ def install(target: str, *pip_options: str) -> None:
     else:
         if pip.returncode == 0:
             return
+        # A Python newer than the lock has no wheels of its own. The oldest's serve: their compiled parts are optional.
+        if _NO_WHEEL in pip.stdout and not pip_options:
+            return install(target, OLDEST)
         known = (cause for sign, cause in _CAUSES.items() if sign in pip.stdout)
         cause = next(known, f"pip exited with status {pip.returncode}. Check its configuration")
     raise StartupError(

@@ -3,17 +3,17 @@ import sys
 
 import pytest
 
+from action.install import OLDEST
 from tests.action.support import ROOT, Runner, commit_project, copy_project, replace_tool, sh
 
 
 @pytest.fixture(scope="session")
 def wheels(tmp_path_factory):
-    """The locked wheels, for this machine and both released architectures."""
+    """The locked wheels for both released architectures. They are the oldest Python's, so to pip any other is new."""
     folder = tmp_path_factory.mktemp("wheels")
     download = (sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder)
-    for platform in ([], ["--platform=manylinux2014_x86_64"], ["--platform=manylinux2014_aarch64"]):
-        oldest = ["--python-version=3.9"] if platform else []
-        sh(*download, *platform, *oldest, "--requirement", ROOT / "action/requirements.txt")
+    for machine in ("x86_64", "aarch64"):
+        sh(*download, f"--platform=manylinux2014_{machine}", OLDEST, "--requirement", ROOT / "action/requirements.txt")
     return folder
 
 

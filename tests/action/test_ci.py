@@ -8,10 +8,10 @@ import pytest
 
 from tests.action.support import ROOT, program
 
-SHELL_SCRIPTS = [ROOT / "action/start.sh", ROOT / ".ci/run", *sorted((ROOT / "scripts").iterdir())]
+SHELL_SCRIPTS = [ROOT / "action/start.sh", ROOT / ".ci/run", *sorted(ROOT.glob("scripts/[a-z]*"))]
 LINTERS = {
     "actionlint": sorted(ROOT.glob(".github/workflows/*.yml")),
-    "shellcheck": SHELL_SCRIPTS,
+    "shellcheck": [path for path in SHELL_SCRIPTS if path.suffix != ".py"],
     "zizmor": ["--offline", "action.yml", ".github"],
 }
 
