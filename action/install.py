@@ -61,7 +61,8 @@ def install(target: str, *pip_options: str) -> None:
             return
         # A Python newer than the lock has no wheels of its own. The oldest's serve: their compiled parts are optional.
         if _NO_WHEEL in pip.stdout and not pip_options:
-            return install(target, OLDEST)
+            install(target, OLDEST)
+            return
         known = (cause for sign, cause in _CAUSES.items() if sign in pip.stdout)
         cause = next(known, f"pip exited with status {pip.returncode}. Check its configuration")
     raise StartupError(

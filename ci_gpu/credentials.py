@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import MutableMapping
+
+from ci_gpu.files import read_bytes
 
 TOKEN, WEBHOOK = "GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL"
 LONGEST = 8192
@@ -11,6 +14,19 @@ LONGEST = 8192
 
 class SecretError(Exception):
     """Its message never holds the secret, nor a path, which may be the secret given in the wrong place."""
+
+
+def hide() -> None:
+    """Blots them out of /proc/self/environ, where unsetting leaves them. Our forks inherit that, and one that is
+    stuck in the driver outlives the job. `os.environ` keeps its own copy."""
+    if not (os.environ.get(TOKEN) or os.environ.get(WEBHOOK)):
+        return
+    import ctypes
+
+    start, end = map(int, read_bytes("/proc/self/stat").rpartition(b") ")[2].split()[47:49])
+    names = f"(?:^|\0)(?:{TOKEN}|{WEBHOOK}|INPUT_GITHUB_TOKEN)=([^\0]*)".encode()
+    for match in re.finditer(names, ctypes.string_at(start, end - start)):
+        ctypes.memset(start + match.start(1), ord("*"), len(match[1]))
 
 
 class Credentials:

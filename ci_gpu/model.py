@@ -132,6 +132,7 @@ class Process(NamedTuple):
     started: int
     name: str
     state: str = "S"
+    group: int = 0
     cpu: int = 0
     dying: bool = False  # in its exit, or with SIGKILL pending
     ignores_term: bool = False

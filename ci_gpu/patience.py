@@ -36,10 +36,11 @@ def gather(function: Callable[[K], V], items: Iterable[K], patience: float) -> d
             except Exception as error:
                 errors.append(error)
 
-    answered, progressed = 0, time.monotonic()
-    while time.monotonic() - progressed < patience and not errors:
+    answered, idle = 0, 0.0
+    while (idle < patience or len(results) > answered) and not errors:
+        began = time.monotonic()
         if len(results) > answered:
-            answered, progressed = len(results), time.monotonic()
+            answered, idle = len(results), 0
         elif pending:  # every thread is stuck, or there is none yet
             for _ in range(min(len(threads) or 1, len(pending), MOST_THREADS - len(threads))):
                 threads.append(threading.Thread(target=work, daemon=True))
@@ -49,6 +50,7 @@ def gather(function: Callable[[K], V], items: Iterable[K], patience: float) -> d
             threads[-1].join(STALL)
         elif not pending:
             break
+        idle += min(time.monotonic() - began, 4 * STALL)  # while we were stopped, so were the threads
     if errors:
         raise errors[0]
     return dict(results)

@@ -17,6 +17,7 @@ class Table:
         self.sight = sight
         self.threads = threads or {}  # thread id: PID, for the numbers that a driver gave
         self.listeners: Mapping[int, frozenset[int]] = {}  # by port, of those asked about
+        self.visited_since: int | None = None  # when the job began that sent us here over ssh
         self._children: dict[int, list[Process]] = {}
         for process in self:
             if parent := self.parent(process):
@@ -27,7 +28,7 @@ class Table:
 
     def changed(self, processes: Iterable[Process]) -> Table:
         table = Table([*self, *processes], self.me.pid, self.taken, self.sight, self.threads)
-        table.listeners = self.listeners
+        table.listeners, table.visited_since = self.listeners, self.visited_since
         return table
 
     def children(self, process: Process) -> list[Process]:

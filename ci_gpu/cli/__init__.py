@@ -7,6 +7,7 @@ import os
 import sys
 from typing import NoReturn
 
+from ci_gpu import credentials
 from ci_gpu.cancelling import EXIT_STATUS
 
 LOOKS_AT_ONCE = ("run", "status", "clean", "preflight")
@@ -16,6 +17,7 @@ def main() -> NoReturn:
     gc.disable()  # imports make no garbage, and looking for it costs a twentieth of a clean run
     ahead = None
     try:
+        credentials.hide()
         if sys.argv[1:2] and sys.argv[1] in LOOKS_AT_ONCE:
             from ci_gpu.stages.head_start import HeadStart
 

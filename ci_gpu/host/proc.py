@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import pwd
 import re
 import signal
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cache
 
 from ci_gpu.files import list_or_empty, read_bytes
 from ci_gpu.model import Process
@@ -53,6 +53,7 @@ def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
         int(field[19]),
         os.fsdecode(head.partition(b" (")[2]),
         state=field[0].decode(),
+        group=int(field[2]),
         cpu=int(field[11]) + int(field[12]),
         dying=bool(int(field[6]) & PF_EXITING or int(field[28]) & KILL_BIT),
         ignores_term=bool(int(field[30]) & TERM_BIT),
@@ -76,7 +77,7 @@ def _status(folder: str) -> dict[str, str]:
 
 
 def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Process | None:
-    """The one place where errors become "gone" or "denied"."""
+    """The one place where errors become "gone", "denied" or "blocked"."""
     for step in steps:
         try:
             process = step(process, folder_of(process))
@@ -86,6 +87,8 @@ def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Pro
             if not (now := basics(process.pid)) or now.key != process.key:
                 return None
             process = process._replace(state=now.state, dying=now.dying, blocked=not now.dying)
+        except OSError:  # one odd process must not keep us from the others
+            process = process._replace(blocked=True)
     return process
 
 
@@ -115,7 +118,8 @@ def with_thread_devices(process: Process) -> Process | None:
 
 def with_origins(process: Process, variables: Collection[str]) -> Process | None:
     """Adds what tells where it came from, keeping only `variables` of its environment. May block."""
-    return _guarded(process, _identity, lambda process, folder: _environment(process, folder, variables))
+    # The command line again, since it may have become a program that --protect names.
+    return _guarded(process, _argv, _identity, lambda process, folder: _environment(process, folder, variables))
 
 
 def _argv(process: Process, folder: str) -> Process:
@@ -144,15 +148,21 @@ def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:
     table = os.open(f"{folder}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(table):
-            try:
-                target = os.readlink(name, dir_fd=table)
-            except FileNotFoundError:
-                continue
-            if target.startswith(starts):
+            if (target := _link(name, table)).startswith(starts):
                 found.add(target)
     finally:
         os.close(table)
     return found
+
+
+def _link(name: str, folder: int | None = None) -> str:
+    """Empty if it has just been closed, or leads deeper than the kernel can spell."""
+    try:
+        return os.readlink(name, dir_fd=folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+            return ""
+        raise
 
 
 def _identity(process: Process, folder: str) -> Process:
@@ -163,7 +173,6 @@ def _identity(process: Process, folder: str) -> Process:
     return process._replace(
         name=os.fsdecode(read_bytes(f"/proc/{process.pid}/comm")[:-1]),  # it may have become another program
         uid=uid,
-        user=_user(uid),
         cgroup="\n".join(sorted(set(places) - {"/", ""})),
         is_init=is_init,
         # The kernel drops a signal that a namespace's first process has no handler for.
@@ -171,8 +180,7 @@ def _identity(process: Process, folder: str) -> Process:
     )
 
 
-@cache
-def _user(uid: int) -> str:
+def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
@@ -188,4 +196,4 @@ def _environment(process: Process, folder: str, variables: Collection[str]) -> P
     if not block and not read_bytes(f"{folder}/cmdline"):  # caught in an exec or its exit: we know nothing
         return process._replace(blocked=True)
     paths = set(re.findall(r"(?m) (/.*)$", os.fsdecode(read_bytes(f"{folder}/maps"))))
-    return process._replace(wiped=True, paths=frozenset({*paths, os.readlink(f"{folder}/cwd")}))
+    return process._replace(wiped=True, paths=frozenset({*paths, _link(f"{folder}/cwd")}))

@@ -16,6 +16,7 @@ from ci_gpu.sight import sight
 from ci_gpu.table import Table
 
 PATIENCE = 2.0  # seconds, for the /proc files of a wedged process
+NAME_PATIENCE = 0.5  # for a user directory such as LDAP
 
 
 class Scanner:
@@ -27,10 +28,11 @@ class Scanner:
     def __init__(self, me: int) -> None:
         self._me = me
         self._found: dict[int, Process] = {}
-        self._new: list[int] = []
+        self._new: set[int] = set()  # since the last table
+        self._users: dict[int, str] = {}
         self._fresh: set[int] = set()
         self._blocked: set[tuple[int, int]] = set()
-        self._taken = self._swept = 0
+        self._taken = self._swept = self._read_all = 0
 
     @staticmethod
     def joined(shares: Sequence[Scanner]) -> Scanner:
@@ -51,6 +53,8 @@ class Scanner:
     def sweep_these(self, pids: Sequence[int], taken: int) -> Scanner:
         """`taken` is from before the PIDs were listed."""
         earlier, self._taken = self._found, taken
+        # Any bystander may have opened a GPU since, and in a container the driver's numbers would not show which.
+        recent = earlier if taken - self._read_all <= TICKS else {}
         answers = gather(proc.basics, pids, PATIENCE)
         self._found, unread = {}, []
         for pid in pids:
@@ -59,7 +63,7 @@ class Scanner:
             if process is False:
                 self._found[pid] = Process(pid, 0, 0, read_or_empty(f"/proc/{pid}/comm"), "D", blocked=True)
             elif isinstance(process, Process):
-                old = earlier.get(pid)
+                old = recent.get(pid)
                 if old and (old.key, old.name) == (process.key, process.name) and not (old.devices or old.blocked):
                     process = process._replace(argv=old.argv, denied=old.denied)
                 else:
@@ -69,9 +73,10 @@ class Scanner:
         while pid != self._me and pid in self._found:  # a helper that sweeps for us, and its sudo, are part of us
             pid = self._found.pop(pid).ppid
         self._fresh = set(unread)
-        self._new = [pid for pid in unread if earlier and pid not in earlier]
+        self._new.update(pid for pid in unread if earlier and pid not in earlier)
         self._read(proc.with_devices, unread)
         self._swept = now()
+        self._read_all = self._read_all if recent else self._swept
         return self
 
     def _is_stale(self, numbers: Collection[int]) -> bool:
@@ -90,7 +95,8 @@ class Scanner:
         listed = {owner for owner in threads.values() if owner}
         self._read(proc.with_thread_devices, self._pick(listed, lambda process: not process.devices))
         # A rescan passes over bystanders' descriptors, so look again at all who may have changed.
-        suspects = {*listed, *wanted, *self._new, self._me}
+        suspects, self._new = {*listed, *wanted, *self._new, self._me}, set()
+        suspects.update(p.pid for p in self._found.values() if p.denied and p.group in owners)
         matches = matcher(patterns)
         suspects.update(
             p.pid for p in self._found.values() if p.devices or p.stuck or p.name in SHIMS or is_agent(p) or matches(p)
@@ -101,6 +107,7 @@ class Scanner:
             family = self._family(suspects) - known
             self._read(proc.with_devices, family - self._fresh)
             self._read(lambda process: _with_origins(process, containers), family)
+            self._name_users(family)
             known |= family
             table = self._snapshot({number: owner for number, owner in threads.items() if owner})
             if not self._mend(table, known):
@@ -114,6 +121,13 @@ class Scanner:
         parents = {pid: parent for pid, parent in gather(proc.basics, missed, PATIENCE).items() if parent}
         self._found.update(parents)
         return bool(parents) or any(self._found.get(pid) != table.by_pid[pid] for pid in cut)
+
+    def _name_users(self, pids: Iterable[int]) -> None:
+        """Apart from the rest, since no verdict may wait for a name."""
+        processes = [self._found[pid] for pid in self._pick(pids, lambda process: process.uid >= 0)]
+        unnamed = {process.uid: str(process.uid) for process in processes if process.uid not in self._users}
+        self._users.update(unnamed | gather(proc.user_name, unnamed, NAME_PATIENCE))
+        self._found.update({process.pid: process._replace(user=self._users[process.uid]) for process in processes})
 
     def _pick(self, pids: Iterable[int], test: Callable[[Process], bool]) -> list[int]:
         return [pid for pid in pids if pid in self._found and test(self._found[pid])]

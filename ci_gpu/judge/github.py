@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ci_gpu.model import Container, Process, Registration
 from ci_gpu.table import Table
 
 TRACKING = "RUNNER_TRACKING_ID"
+JOB_NAMES = ("RUNNER_NAME", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
 
 
 class Runner(NamedTuple):
@@ -86,6 +87,8 @@ class GitHub:
             return self._running(runner, "it carries the tracking id of")
         if self._is_of_my_job(process):
             return Tie(State.RUNNING, "it carries the variables of this job", own=True)
+        if self._table.visited_since is not None and not key and self._is_named_as_my_job(process, process.env):
+            return Tie(State.UNKNOWN, "it carries the variables of this job, or of an earlier one in its matrix")
         if key and self._is_guest(process, key) and self._may_hide_its_id(process):
             return Tie(State.UNKNOWN, "it carries another job's id than its parent, and that may be a running one's")
         runners: list[Runner] = []
@@ -156,13 +159,19 @@ class GitHub:
             return Tie(State.ENDED, f"{link}, and {when}")
         if not self._table.sight.whole:
             return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
-        by_ssh = "SSH_CONNECTION" in process.env and "SSH_TTY" not in process.env  # as a rank, not from a login
+        if process.pod or self._may_be_a_rank(process):
+            return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
+        return Tie(State.ENDED, f"{link}, and its runner is gone")
+
+    def _may_be_a_rank(self, process: Process, runner: Runner | None = None) -> bool:
+        """Whether a launcher on another host may have started it, and handed it the variables of a job there."""
+        connection = process.env.get("SSH_CONNECTION")
+        if connection and "SSH_TTY" not in process.env:  # not from a login
+            return not runner or connection != runner.agent.env.get("SSH_CONNECTION")
         # Within a runner's service, no parent can have brought it here from elsewhere.
         lineage = self._table.lineage(process)
         top = [process, *takewhile(lambda each: _in_runner_service(each) and not is_agent(each), lineage)][-1]
-        if process.pod or by_ssh or not is_detached(top, self._table):
-            return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
-        return Tie(State.ENDED, f"{link}, and its runner is gone")
+        return process is not self._me and not is_detached(top, self._table)
 
     def _named_by(self, process: Process) -> tuple[list[Runner], bool]:
         """Names repeat across organisations and paths across containers, so the best fits are all kept."""
@@ -170,9 +179,11 @@ class GitHub:
         paths = [os.path.dirname(process.env[v]) for v in ("RUNNER_TEMP", "RUNNER_WORKSPACE") if process.env.get(v)]
         by_name = [runner for runner in self.runners if runner.folder.name == name]
         by_path = [runner for runner in self.runners if runner.contains(paths)]
-        if best := [runner for runner in by_path if runner in by_name or not runner.folder.name]:
+        nameless = [r for r in by_path if not r.folder.name and not self._may_be_a_rank(process, r)]
+        if best := [runner for runner in by_path if runner in by_name] + nameless:
             return best, True
-        by_path = [runner for runner in by_path if runner.agent.container == process.container]  # registered anew
+        # A runner may have been registered anew. But a fleet's runners all have the same folder, too.
+        by_path = [r for r in by_path if r.agent.container == process.container and not self._may_be_a_rank(process, r)]
         # Of a runner whose folder we cannot read, we know only that it starts no other user's plain processes.
         unnamed = [
             runner
@@ -206,9 +217,12 @@ class GitHub:
         if key := tracking_id(process.env):
             return key == tracking_id(self._me.env)
         # A container job's steps have no tracking id, and matrix jobs share the rest, but not a container.
-        names = ("RUNNER_NAME", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
-        same = all(process.env.get(name) == self._me.env.get(name) for name in names)
-        return same and not self.mine and has_job_variables(process.env) and process.container == self._me.container
+        return self._is_named_as_my_job(process, JOB_NAMES) and process.container == self._me.container
+
+    def _is_named_as_my_job(self, process: Process, names: Collection[str]) -> bool:
+        """For when our own runner cannot be seen. Only `names` are compared: a launcher may pass on just a few."""
+        same = all(process.env.get(name) == self._me.env.get(name) for name in JOB_NAMES if name in names)
+        return same and not self.mine and has_job_variables(process.env)
 
     def _job(self, env: Mapping[str, str]) -> Job | None:
         run, project, server = (env.get(f"GITHUB_{name}", "") for name in ("RUN_ID", "REPOSITORY", "SERVER_URL"))

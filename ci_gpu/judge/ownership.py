@@ -189,9 +189,12 @@ class Ownership:
         return "a running job uses it" if any(tie and tie.state is State.RUNNING for tie in ties) else ""
 
     def _stranger(self, lineage: list[Process]) -> Verdict:
-        if lineage[0].blocked:
-            return Verdict(FOREIGN, "its /proc files do not answer", in_doubt=True)
-        doubt = any(system.could_own(each) for system in self._systems for each in lineage if each.pid != 1)
+        if silent := next((each for each in lineage if each.blocked), None):  # it may be one that --protect names
+            whose = "its /proc files" if silent is lineage[0] else f"the /proc files of its ancestor, pid {silent.pid},"
+            return Verdict(FOREIGN, f"{whose} do not answer", in_doubt=True)
+        since = self._table.visited_since
+        doubt = since is not None and lineage[0].started >= since
+        doubt |= any(system.could_own(each) for system in self._systems for each in lineage if each.pid != 1)
         if doubt or any(self._used_by_a_job(each) for each in lineage if each.box):
             return Verdict(FOREIGN, "nothing ties it to a job, but a running one could have started it", in_doubt=True)
         return Verdict(FOREIGN, "nothing ties it to a CI job")

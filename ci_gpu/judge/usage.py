@@ -41,6 +41,7 @@ def attribute(inventory: Inventory, table: Table, ended: Collection[tuple[int, i
                 _book(uses, process.pid, gpu.id, account.size, seen)
             else:
                 unowned[gpu.id].append(account)
+    uses.update({pid: use for pid, use in _heirs(table, unowned, ended).items() if pid not in uses})
     others = [process for process in table if process.devices and process.pid not in uses]
     relatives = _relatives(table, uses)
     # Where memory lacks an owner, and whether the driver still lists one, which a forked child may have outlived.
@@ -69,6 +70,19 @@ def _vouches(process: Process, gpu: Gpu, table: Table) -> bool | None:
     if gpu.file in process.devices or (table.sight.whole and process.devices & set(CONTROL_FILES[gpu.vendor])):
         return True
     return False if (process.denied or process.blocked) and not table.sight.contained else None
+
+
+def _heirs(table: Table, unowned: Mapping[str, list[Account]], ended: Collection[tuple[int, int]]) -> dict[int, Use]:
+    """A forked child keeps its dead parent's memory. Of another user's, we see only its process group."""
+    gone: dict[int, list[str]] = {}
+    for gpu, accounts in () if table.sight.contained else unowned.items():
+        for number in {each.number for each in accounts} - table.by_pid.keys() - {0, *(pid for pid, _ in ended)}:
+            gone.setdefault(number, []).append(gpu)
+    return {
+        each.pid: Use(dict.fromkeys(gone[each.group]), seen=False, listed=False, guessed=True)
+        for each in table
+        if each.denied and each.group in gone
+    }
 
 
 def _book(uses: dict[int, Use], pid: int, gpu: str, size: int | None, seen: bool) -> None:
@@ -102,7 +116,7 @@ def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspe
     maps = has_context or any("renderD" in file for file in process.mapped)
     opens = bool(files & {UVM_FILE, KFD_FILE, WSL_FILE})  # as a forked child does, but some monitors too
     if shared := [each for each in ids if each in relatives]:
-        return Use(dict.fromkeys(shared, 0), maps or opens)
+        return Use(dict.fromkeys(shared, 0), maps or opens, listed=False)
     if likely := [each for each in ids if each in suspect and (maps or WSL_FILE in files or (opens and suspect[each]))]:
         return Use(dict.fromkeys(likely), listed=False, guessed=not maps)
     return Use(dict.fromkeys(ids, 0), has_context, listed=False)

@@ -20,9 +20,9 @@ class HeadStart:
         self.probe: Child | None = None
         self._sweepers: list[Child] = []
         self._is_whole = False
-        taken, pids = clock.now(), proc.pids()
-        count = min(len(os.sched_getaffinity(0)), MOST_SWEEPERS, len(pids) // PROCESSES_EACH + 1)
         with suppress(OSError):  # whoever needs them will try again, and report it
+            taken, pids = clock.now(), proc.pids()
+            count = min(len(os.sched_getaffinity(0)), MOST_SWEEPERS, len(pids) // PROCESSES_EACH + 1)
             for share in range(count):
                 self._sweepers.append(Child())
                 self._sweepers[-1].ask(PATIENCE, _sweep, os.getpid(), pids[share::count], taken)

@@ -117,3 +117,38 @@ def test_a_neighbours_broken_registration_stops_nothing(node, gpu, runner):
     node.files.write(f"{node.runner('runner-b').folder}/.runner", '{"workFolder": "a\\u0000b"}')
     leftover = runner.leftover(gpu)
     assert_ended(runner.job().tool("run"), leftover)
+
+
+@pytest.mark.parametrize("during", [False, True])
+@pytest.mark.parametrize("launcher", ["sshd", "sshd, detached", "pbs_mom"])
+def test_another_hosts_rank_is_not_taken_for_that_of_a_runner_with_the_same_folder(node, gpu, runner, launcher, during):
+    earlier = runner.job()
+    env = {**earlier.env, "RUNNER_NAME": "on-another-host", "RUNNER_TRACKING_ID": None}
+    env["SSH_CONNECTION"] = "10.0.0.1 5000 10.0.0.2 22" if "sshd" in launcher else None
+    earlier.exit()
+    job = runner.job() if during else None
+    node.tick()
+    parent = node.init.start(launcher, uid=runner.uid, cgroup="user.slice/session-9.scope")
+    rank = parent.start("python3 rank.py", env=env).use(gpu)
+    if "detached" in launcher:
+        parent.exit()
+    step = (job or runner.job()).tool("run --scope all")
+    assert_spared(step, rank)
+    assert_unfit(step, "busy")
+
+
+def test_a_launcher_that_also_serves_another_gpu_is_spared(node):
+    gpus, runner = node.nvidia(2), node.runner(uid=ROOT)
+    server = node.service("ollama serve").open(*gpus[0].device_files, *gpus[1].device_files)
+    ours, other = (server.start("ollama-runner").use(gpu) for gpu in gpus)
+    assert_ended(runner.job().tool("run --scope all", env={"CUDA_VISIBLE_DEVICES": "0"}), ours)
+    assert (server.alive, other.alive) == (True, True)
+
+
+def test_memory_that_another_users_forked_child_keeps_is_not_stranded(node, gpu, runner):
+    parent = node.login().start("python3 train.py", session=True).use(gpu)
+    worker = parent.fork()
+    parent.exit()
+    step = runner.job().tool(f"run {NO_WAIT} --scope all --on-unhealthy 'touch $OUT/reset'")
+    assert_unfit(step, "busy")
+    assert (worker.alive, str(worker.pid) in step.log, (step.out / "reset").exists()) == (True, True, False)

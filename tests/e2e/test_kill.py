@@ -1,6 +1,8 @@
 """Signals, grace, and the processes that survive them."""
 
+import os
 import signal
+import sys
 
 import pytest
 
@@ -114,3 +116,18 @@ def test_a_holder_in_another_pid_namespace(node, runner, vendor):
     assert_spared(step, outsider)
     assert_unfit(step, "busy")
     assert "namespace" in alerts(step)
+
+
+def test_a_bystander_with_a_path_too_long_to_spell_is_in_nobodys_way(node, gpu, runner):
+    left, bystander = runner.leftover(gpu), node.login(runner.uid).start("find", cwd="/tmp")
+    dig = "import os, time; [(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(25)]; held = os.open('.', 0)"
+    digger = bystander.begin(f"""exec {sys.executable} -c "{dig}; print('there', flush=True); time.sleep(99)" """)
+    until(lambda: "there" in digger.log, "the deep folder")
+    assert_ended(runner.job().tool("run"), left)
+
+
+def test_a_user_directory_that_hangs_costs_only_the_names(node, gpu, runner):
+    left, job = runner.leftover(gpu), runner.job()
+    os.mkfifo(node.files("/sim/silent"), 0o644)
+    node.init.bind("/sim/silent", "/etc/passwd")
+    assert_ended(job.tool("run", env={"HOME": "/tmp"}), left)

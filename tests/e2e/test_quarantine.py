@@ -183,3 +183,12 @@ def test_metrics(node, runner):
     assert samples[f'gpu_hygiene_gpu_fit{{gpu="0",uuid="{gpus[0].uuid}",reason=""}}'] == "1"
     assert samples[f'gpu_hygiene_gpu_memory_used_bytes{{gpu="1",uuid="{gpus[1].uuid}"}}'] == str(1001 << 20)
     assert [file.name for file in step.out.iterdir()] == ["gpu.prom"]
+
+
+def test_a_helper_that_is_stuck_in_the_driver_keeps_no_secret_for_the_next_job(node, gpu, runner):
+    node.driver.wedge("Init_v2", "InitWithFlags")
+    job, names = runner.job(), ("GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL", "INPUT_GITHUB_TOKEN")
+    assert_unfit(job.tool("preflight --driver-timeout 1", env=dict.fromkeys(names, TOKEN)), "driver")
+    job.exit()
+    seen = runner.job().step("cat /proc/[0-9]*/environ || :").log
+    assert (all(f"{name}=" in seen for name in names), TOKEN in seen) == (True, False)

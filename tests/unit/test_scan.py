@@ -5,6 +5,7 @@ import subprocess
 
 from ci_gpu.host import clock, proc
 from ci_gpu.host.scan import Scanner
+from ci_gpu.model import TICKS
 
 
 def shell(script):
@@ -38,4 +39,23 @@ def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
         scanner = Scanner(os.getpid()).sweep(0)
         os.write(child.stdin.fileno(), b"\nagain\n")
         child.stdout.readline()
-        assert table_of(scanner, child.pid).by_pid[child.pid].name == "cat"
+        process = table_of(scanner, child.pid).by_pid[child.pid]
+        assert (process.name, process.argv) == ("cat", ("cat",))
+
+
+def test_a_newcomer_is_read_closely_however_many_sweeps_come_first():
+    scanner = Scanner(os.getpid()).sweep(0)
+    # An orphan, so that it is not read for being our relative.
+    with shell("exec 3<&0; GITHUB_RUN_ID=7 sh -c 'echo $$; read _' <&3 &") as parent:
+        orphan = int(parent.stdout.readline())
+        parent.wait()
+        assert scanner.sweep(0).sweep(0).table((), (), (), 0)[1].by_pid[orphan].env["GITHUB_RUN_ID"] == "7"
+
+
+def test_bystanders_are_read_again_after_a_second(monkeypatch):
+    read, real = [], proc.with_devices
+    monkeypatch.setattr(proc, "with_devices", lambda process: read.append(process.pid) or real(process))
+    scanner = Scanner(os.getpid())
+    for later in (0, 0, 2 * TICKS):
+        scanner.sweep_these([os.getpid()], clock.now() + later if later else 0)
+    assert read == [os.getpid()] * 2
