@@ -59,15 +59,16 @@ REAPERS = ("systemd", "tini", "dumb-init", "docker-init", "catatonit")
 # The parent of a container's processes, and the engine that is likely to know the container.
 SHIMS = {"containerd-shim": "docker", "conmon": "podman"}
 
-# All that is kept of a process's environment.
-VARIABLES = frozenset(
+JOB_VARIABLES = frozenset(
     (
         *("RUNNER_TRACKING_ID", "RUNNER_NAME", "RUNNER_TEMP", "RUNNER_WORKSPACE", "GITHUB_SERVER_URL"),
         *("GITHUB_REPOSITORY", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "GITHUB_ACTIONS", "GITEA_ACTIONS"),
-        *("BUILD_ID", "SLURM_JOB_ID", "SSH_CONNECTION", "SSH_TTY", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"),
+        *("BUILD_ID", "SLURM_JOB_ID"),
         *(name for s in AGENT_SYSTEMS for name in (s.job_id, s.number, s.project, s.url, *s.slot) if name),
     )
 )
+# All that is kept of a process's environment.
+VARIABLES = JOB_VARIABLES | {"SSH_CONNECTION", "SSH_TTY", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"}
 
 
 def program_names(process: Process) -> list[str]:

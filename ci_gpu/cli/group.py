@@ -40,9 +40,11 @@ def cli() -> None:
 
 
 def _check(host: tuple[str, ...] = (), **values: Any) -> int:
-    if not all(map(str.strip, host)):  # as after an unset variable, which must not turn into a check of this host
-        raise UsageError("a HOST is empty")
     settings = options.load(Settings, {**values, "hosts": (*host, *values["hosts"])})
+    asked = values["hosts"] or values["hosts_file"] is not None
+    # As after an unset variable, which must not turn into a check of this host.
+    if not all(map(str.strip, host)) or (asked and not (settings.hosts or settings.hosts_file)):
+        raise UsageError("a HOST, --hosts or --hosts-file is empty")
     context = click.get_current_context()
     return check(str(context.command.name), settings, os.environ, context.obj)
 

@@ -20,7 +20,8 @@ from ci_gpu.stages.node import ThisHost
 
 def check(command: str, settings: Settings, environ: MutableMapping[str, str], ahead: HeadStart | None = None) -> int:
     secrets = Credentials(environ)
-    if command in ("run", "status", "clean", "preflight") and (settings.hosts or settings.hosts_file):
+    many = settings.hosts or settings.hosts_file or settings.min_hosts  # an empty list must not mean this host
+    if many and command in ("run", "status", "clean", "preflight"):
         from ci_gpu.fleet import command as fleet
 
         return publish(fleet.check(command, settings), settings, environ)

@@ -8,12 +8,13 @@ import re
 from typing import Any
 
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
-from ci_gpu.fleet.ssh import MOST_BYTES, Exchange
+from ci_gpu.fleet.shell import MOST_BYTES
+from ci_gpu.fleet.ssh import SSH_FAILED, Exchange
 from ci_gpu.judge.gate import REASONS
 from ci_gpu.report import redact, value
 from ci_gpu.report.value import ERROR, FAILED, LEVELS, SKIPPED, STATUSES, Finding, Report, Stage, sanitised
 
-SSH_FAILED, NOT_FOUND = 255, 127
+NOT_FOUND = 127
 NEEDS_PYTHON = "Install Python 3.9 or newer there, or name one with --remote-python."
 
 
@@ -25,7 +26,7 @@ def report_of(host: str, exchange: Exchange, command: str) -> Report:
         report = Finding("ssh", ERROR, "Its answer cannot be understood.", "Run the check on that host by hand.")
     if isinstance(report, Finding):
         report = Report(command, host, FAILED, "", 1, report.message, stages=(Stage(command, seconds, (report,)),))
-    done: Report = sanitised(report._replace(host=host, hosts=(), exported={}, seconds=seconds))
+    done: Report = sanitised(report._replace(host=host, hosts=(), seconds=seconds))
     return done
 
 
@@ -47,13 +48,19 @@ def _silence(exchange: Exchange) -> Finding:
     said = redact.mask(b" ".join(list(exchange.last_words)[-2:]).decode(errors="replace").strip())
     if exchange.flooded:
         return Finding("ssh", ERROR, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
+    if exchange.dead_gateway:
+        message = f"Its gateway, {exchange.dead_gateway}, failed. {said}".strip()
+        return Finding("ssh", ERROR, message, "Check that the gateway is up, and that its Python has ClusterShell.")
     if exchange.timed_out and exchange.greeted:
         return Finding("ssh", ERROR, "It hung during the check.", "Look in its kernel log, then reboot it.")
     if exchange.timed_out:
         message = f"It gave no answer within --connect-timeout. {said}".strip()
         return Finding("ssh", ERROR, message, "Check that it is up, and that a login there does not hang.")
     if not exchange.ended:
-        return Finding("ssh", SKIPPED, "It had not answered when the run was cancelled.")
+        return Finding("ssh", SKIPPED, "It had not answered when the run was cancelled, so what it did is not known.")
+    if exchange.dropped:
+        remedy = "If it is behind a jump host, lower --fanout, or give that host a ControlMaster."
+        return Finding("ssh", ERROR, f"It cannot be reached: {said}", remedy)
     if exchange.status == SSH_FAILED:
         return Finding("ssh", ERROR, f"It cannot be reached: {said}", "Check that `ssh -oBatchMode=yes HOST` works.")
     if exchange.status == NOT_FOUND or (not exchange.greeted and re.search("(?i)not found|no such file", said)):

@@ -10,21 +10,21 @@ from contextlib import closing
 
 from ci_gpu import cancelling, programs
 from ci_gpu.errors import UsageError
-from ci_gpu.fleet import hosts, parcel, ssh
+from ci_gpu.fleet import caller, hosts, parcel, ssh
 from ci_gpu.fleet.answers import report_of
 from ci_gpu.judge.gate import REASONS
 from ci_gpu.outcome import KILL, PREFLIGHT, STAGES
 from ci_gpu.report import text
 from ci_gpu.report.console import Progress
-from ci_gpu.report.value import CLEAN, CLEANED, DEGRADED, ERROR, FAILED, WARNING, Report, Stage, sanitised
+from ci_gpu.report.value import CLEAN, CLEANED, DEGRADED, ERROR, FAILED, WARNING, Finding, Report, Stage, sanitised
 from ci_gpu.settings import Settings
 
 SCAN_SLACK = 5.0  # seconds that a host may take, beyond its waits
 
 
 def check(command: str, settings: Settings) -> Report:
-    if settings.burn or settings.quarantine_label or settings.on_unhealthy or settings.after_job:
-        raise UsageError("--burn, --quarantine-label, --on-unhealthy and --after-job work on this host only")
+    if settings.after_job or (settings.burn and command == "run"):
+        raise UsageError("--burn and --after-job work on this host only")
     names = hosts.read(settings.hosts, settings.hosts_file)
     needed = settings.min_hosts or len(names)
     if needed > len(names):
@@ -35,20 +35,26 @@ def check(command: str, settings: Settings) -> Report:
     waits = settings.longest_cleaning if KILL in STAGES[command] else 0
     try:
         with cancelling.cancellable(), closing(Progress()) as progress:
-            ssh.visit(
-                *(exchanges, parcel.command(settings.remote_python), parcel.pack(command, settings)),
-                program=program,
-                fanout=settings.fanout,
+            errand = ssh.Errand(
+                *(program, parcel.command(settings.remote_python)),
+                parcel.pack(command, settings, caller.our_job(os.environ)),
                 connect_timeout=settings.connect_timeout,
                 work_timeout=settings.driver_timeout + waits + SCAN_SLACK,
-                waiting=progress,
             )
+            ssh.visit(exchanges, errand, settings.fanout, progress)
     except cancelling.Cancelled:
         cancelled = True
     reports = [report_of(name, exchanges.pop(name), command) for name in names]
-    report = _combine(command, reports, needed, cancelled, settings.warn_only)
+    report = _combine(command, reports, needed, cancelled, settings.warn_only).adding(_left_out(command, settings))
     done: Report = sanitised(report._replace(seconds=round(time.monotonic() - began, 3)))
     return done._replace(hosts=tuple(reports))
+
+
+def _left_out(command: str, settings: Settings) -> list[Finding]:
+    """These may come from a runner's variables, which are meant for its own node, so they are no wrong usage."""
+    names = ("metrics", *(("quarantine_label", "on_unhealthy", "webhook_file") if command == "run" else ()))
+    switches = (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name))
+    return [Finding(each, WARNING, f"{each} is for this host only, and was left out.") for each in switches]
 
 
 def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
@@ -77,11 +83,13 @@ def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bo
 
 def _stage(report: Report, level: str) -> Stage:
     """All of a host's findings, under its name."""
+    remedy = "We cannot set that there: start the job's work on that host with it."
+    masks = [Finding("mask", WARNING, f"Its fit GPUs are {n}={v}", remedy) for n, v in report.exported.items()]
     findings = (
         finding._replace(
             level=level if finding.level == ERROR else finding.level, message=f"{report.host}: {finding.message}"
         )
-        for stage in report.stages
+        for stage in report.adding(masks).stages
         for finding in stage.findings
     )
     return Stage(report.host, report.seconds, tuple(findings))

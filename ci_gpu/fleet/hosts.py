@@ -12,6 +12,7 @@ from ci_gpu.errors import UsageError
 
 MOST_HOSTS, LARGEST_FILE = 10_000, 4 << 20
 _USER, _NAME, _IPV6 = r"(?:\w[\w.-]*@)?", r"\w[\w.-]{0,252}", r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]+"
+_SLOTS = r"(?i)[\s,;]+(?:(?:max[-_]?)?(?:slots|cpus?|count)|n?gpus|ppn)\s*=\s*\w+"  # as MPI and its like add
 
 
 def read(given: Iterable[str], path: str) -> list[str]:
@@ -21,7 +22,11 @@ def read(given: Iterable[str], path: str) -> list[str]:
     for source, text in texts:
         for pattern in _patterns(text):
             for host in _expand(pattern, source):
-                hosts.setdefault(host.rpartition("@")[2].lower(), host)
+                known = hosts.setdefault(host.rpartition("@")[2].lower(), host)
+                if "@" in known and "@" in host and known.partition("@")[0] != host.partition("@")[0]:
+                    raise UsageError(
+                        f"{known} and {host} may be one host or two. For two, name them in your ssh config"
+                    )
             if len(hosts) > MOST_HOSTS:
                 raise UsageError(f"there are more than {MOST_HOSTS} hosts")
     if not hosts:
@@ -40,8 +45,7 @@ def _lines(path: str) -> Iterator[tuple[str, str]]:
     if len(text) > LARGEST_FILE:
         raise UsageError(f"--hosts-file is larger than {LARGEST_FILE >> 20} MiB")
     for number, line in enumerate(text.splitlines(), 1):
-        # What MPI and its like add to a host: slots=8, max_slots = 8.
-        yield f"line {number} of --hosts-file", re.sub(r"[\s,;]+[\w-]+\s*=\s*\w+", " ", line.partition("#")[0])
+        yield f"line {number} of --hosts-file", re.sub(_SLOTS, " ", line.partition("#")[0])
 
 
 def _patterns(text: str) -> list[str]:
@@ -53,7 +57,7 @@ def _patterns(text: str) -> list[str]:
 def _expand(pattern: str, source: str) -> list[str]:
     plain = re.sub(r"\[[0-9]{1,9}(?:[-,/][0-9]{1,9})*\]", "0", pattern)
     if not re.fullmatch(f"{_USER}(?:{_NAME}|{_IPV6})", plain, re.ASCII):
-        hint = " Give a port in your ssh config, and slots as slots=N." if re.search(r":\d+$", plain) else ""
+        hint = " Put ports and the like in your ssh config, and slots as slots=N." * bool(re.search(r":\d+$|=", plain))
         raise UsageError(f"{source} has {pattern!r}, which is not a host, user@host or a range like gpu[01-08].{hint}")
     if plain.rpartition("@")[2].isdigit():  # ssh would take 8 for the address 0.0.0.8
         raise UsageError(f"{source} has the number {pattern}, which is no host. Write slots as slots=N.")

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 
 import ci_gpu
+from ci_gpu.fleet.caller import Caller
 from ci_gpu.fleet.remote import MARK, ORDER, TOO_OLD, TRAVELLING
 from ci_gpu.settings import Settings
 
@@ -43,10 +44,11 @@ main()
 
 def command(python: str) -> str:
     """Plain enough for any login shell."""
-    return f"{shlex.quote(python)} -I -S -B -c 'import sys; exec(sys.stdin.buffer.readline())'"
+    program = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
+    return f"{program} -I -S -B -c 'import sys; exec(sys.stdin.buffer.readline())'"
 
 
-def pack(name: str, settings: Settings) -> bytes:
+def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
     """`name` is the command to run there."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -56,8 +58,8 @@ def pack(name: str, settings: Settings) -> bytes:
             # Compiling would take a host longer than the check does.
             bytecode = marshal.dumps(loader.get_code(module))
             archive.writestr(f"{stem}.pyc", importlib.util.MAGIC_NUMBER + UNCHECKED_PYC + bytecode)
-        order = {"command": name, "settings": {each: getattr(settings, each) for each in TRAVELLING}}
-        archive.writestr(ORDER, json.dumps(order))
+        options = {each: getattr(settings, each) for each in TRAVELLING}
+        archive.writestr(ORDER, json.dumps({"command": name, "settings": options, "caller": caller}))
     unpack = _UNPACK.format(mark=MARK, too_old=TOO_OLD, size=packed.tell())
     return f"exec({unpack!r})\n".encode() + packed.getvalue()
 

@@ -6,20 +6,25 @@ import json
 import os
 import sys
 import zipimport
+from collections.abc import Collection
 from contextlib import closing
 from typing import NoReturn
 
 from ci_gpu import cancelling
 from ci_gpu.errors import UsageError
+from ci_gpu.fleet.caller import Caller
+from ci_gpu.model import Inventory
 from ci_gpu.report import json_file
 from ci_gpu.report.compose import compose
 from ci_gpu.report.value import ERROR, WARNING, Report
-from ci_gpu.settings import Settings
+from ci_gpu.settings import Settings, load
 from ci_gpu.stages import pipeline
-from ci_gpu.stages.node import ThisHost
+from ci_gpu.stages.node import ThisHost, Waiting
+from ci_gpu.table import Table
 
 MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
 ORDER = "order.json"
+PROTECT = "GPU_HYGIENE_PROTECT"
 MOST_ROWS = 100
 TRAVELLING = (
     *("scope", "protect", "leftover", "dry_run", "term_grace", "kill_wait", "release_timeout", "wait_busy"),
@@ -28,12 +33,24 @@ TRAVELLING = (
 )
 
 
+class _VisitedHost(ThisHost):
+    def __init__(self, settings: Settings, caller: Caller | None) -> None:
+        super().__init__(settings)
+        self._caller = caller
+
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+        inventory, table = super().observe(wanted, waiting)
+        return inventory, self._caller.sent_us(table) if self._caller else table
+
+
 def main() -> NoReturn:
     order = json.loads(zipimport.zipimporter(sys.path[0]).get_data(f"{sys.path[0]}/{ORDER}"))
-    settings = Settings(**order["settings"])
     cancelling.interrupt_at_hang_up()  # the caller keeps our input open for as long as it wants an answer
     try:
-        with closing(ThisHost(settings)) as node:
+        # A caller adds to what this host's operator protects.
+        own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
+        settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"]["protect"])})
+        with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
             outcome = pipeline.run(order["command"], settings, os.environ, node, lambda _: None)
         answer = json.dumps(json_file.plain(_trimmed(compose(outcome, settings, os.environ, os.uname().nodename))))
     except UsageError as error:

@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 import resource
 import shlex
 import time
-from collections import deque
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from ClusterShell import Task
 from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
-from ClusterShell.Task import task_self
-from ClusterShell.Topology import TopologyError
-from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
 
-from ci_gpu.errors import UsageError
+from ci_gpu.fleet import shell
 from ci_gpu.fleet.remote import MARK
 
-MOST_BYTES = 2 << 20  # from one host
 LOGIN_SLACK = 3.0  # seconds, beyond --connect-timeout, for a login shell to start Python
+GENTLE_FANOUT = 8  # by default, an sshd starts to drop logins when 10 are under way
+BATCH = 32  # sorting names with several numbers takes ClusterShell the square of their count
+SSH_FAILED = 255
+_DROPPED = rb"exchange_identification|Connection (closed|reset) by|Broken pipe"
+
+
+class Errand(NamedTuple):
+    program: str  # ssh
+    command: str
+    parcel: bytes
+    connect_timeout: float
+    work_timeout: float
+
+    @property
+    def login_timeout(self) -> float:
+        return self.connect_timeout + LOGIN_SLACK
 
 
 class Exchange:
@@ -29,103 +44,115 @@ class Exchange:
 
     def __init__(self) -> None:
         self.began = self.ended = 0.0
-        self.greeted = False  # our code has started there
+        self.greeted = 0.0  # when our code started there
         self.answer: bytes | None = None
         self.last_words: deque[bytes] = deque(maxlen=4)  # on stderr: ssh's, or the shell's
         self.status: int | None = None
         self.timed_out = self.flooded = False
-        self.received = 0
+        self.dead_gateway = ""
+
+    @property
+    def dropped(self) -> bool:
+        """Before its login, as by a jump host that has too many at once."""
+        early = self.status == SSH_FAILED and not self.greeted
+        return early and bool(re.search(_DROPPED, b" ".join(self.last_words)))
 
 
-class _Client(SshClient):  # type: ignore[misc]
-    """ClusterShell would buffer an endless line without limit."""
+class _Round(EventHandler):  # type: ignore[misc]
+    """One attempt at some of the hosts."""
 
-    def _read(self, sname: str, size: int = 65536) -> bytes:
-        chunk: bytes = super()._read(sname, size)
-        exchange = self.worker.task.default("USER_exchanges").get(self.key)
-        if not exchange:  # a gateway
-            return chunk
-        exchange.received += len(chunk)
-        exchange.flooded = exchange.received > MOST_BYTES
-        return b"\n" if exchange.flooded else chunk
-
-
-class _Worker(WorkerSsh):  # type: ignore[misc]
-    SHELL_CLASS = _Client
-
-
-class _Handler(EventHandler):  # type: ignore[misc]
-    def __init__(self, exchanges: Mapping[str, Exchange], login: float, waiting: Callable[[str], None]) -> None:
+    def __init__(self, exchanges: dict[str, Exchange], errand: Errand, waiting: Callable[[str], None]) -> None:
         super().__init__()
-        self._exchanges, self._login, self._waiting = exchanges, login, waiting
-        self._left = len(exchanges)
+        self._exchanges, self._errand, self._waiting = exchanges, errand, waiting
+        self._gateways: dict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=4))
+        self._began = time.monotonic()
+
+    def run(self, task: Any, hosts: Sequence[str], fanout: int) -> None:
+        self._exchanges.update({host: Exchange() for host in hosts})
+        errand, kind = self._errand, shell.Relayed if shell.has_gateways(task) else shell.Direct
+        each = errand.login_timeout + errand.work_timeout
+        task.set_info("fanout", fanout)
+        for first in range(0, len(hosts), BATCH):
+            nodes = NodeSet.fromlist(hosts[first : first + BATCH], resolver=RESOLVER_NOGROUP)
+            worker = kind(nodes, command=errand.command, handler=self, stderr=True, timeout=each)
+            task.schedule(worker)
+            worker.write(errand.parcel)
+        timer = task.timer(0.2, self, interval=0.2, autoclose=True)
+        with suppress(Task.TimeoutError):  # a gateway keeps its hosts' deadlines, unless it hangs itself
+            task.run(timeout=errand.login_timeout + each * math.ceil(len(hosts) / fanout))
+        timer.invalidate()
+        for exchange in self._exchanges.values():
+            exchange.timed_out |= not exchange.ended
+            _end(exchange)
 
     def ev_pickup(self, worker: Any, node: str) -> None:
         self._exchanges[node].began = time.monotonic()
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
-        if not (exchange := self._exchanges.get(node)):
-            return
+        exchange = self._exchanges.get(node)
         if sname == "stderr":
-            exchange.last_words += [msg[:300]] if msg.strip() else []
-        elif msg.strip() == MARK.strip().encode():
-            exchange.greeted = True
-        elif msg.startswith(MARK.encode()) and len(msg) <= MOST_BYTES:
+            words = [msg[:300]] if msg.strip() else []
+            if node in worker.task.gateways:
+                self._gateways[node] += words
+            if exchange:
+                exchange.last_words += words
+        elif exchange and msg.strip() == MARK.strip().encode():
+            exchange.greeted = exchange.greeted or time.monotonic()
+        elif exchange and msg.startswith(MARK.encode()) and len(msg) <= shell.MOST_BYTES:
             exchange.answer = msg[len(MARK) :]
-            self._end(exchange)
+            _end(exchange)
 
     def ev_hup(self, worker: Any, node: str, rc: int) -> None:
         self._exchanges[node].status = rc
-        self._end(self._exchanges[node])
+        _end(self._exchanges[node])
+
+    def gateway_failed(self, gateway: str, hosts: Sequence[str]) -> None:
+        for exchange in (self._exchanges[host] for host in hosts):
+            exchange.dead_gateway, exchange.last_words = gateway, self._gateways[gateway]
 
     def ev_timer(self, timer: Any) -> None:
-        task, now = task_self(), time.monotonic()
-        for client in task._engine.clients():
-            if isinstance(client, _Client) and client.registered and (exchange := self._exchanges.get(client.key)):
-                exchange.timed_out = not (exchange.greeted or exchange.ended) and now > exchange.began + self._login
-                # After an answer too: a persistent connection, or something that a profile started, holds the pipes.
-                if exchange.timed_out or exchange.flooded or exchange.ended:
-                    self._end(exchange)
-                    client.abort()
-        self._waiting(f"{self._left} of {len(self._exchanges)} hosts")
+        now = time.monotonic()
+        for client in shell.clients(Task.task_self()):
+            if not client.channel:
+                self._watch(client, self._exchanges[client.key], now)
+            elif not client.channel.setup and now > self._began + self._errand.login_timeout:
+                self._gateways[client.key].append(b"no answer within --connect-timeout")
+                client.end_login()
+        self._waiting(f"{sum(not each.ended for each in self._exchanges.values())} of {len(self._exchanges)} hosts")
 
-    def _end(self, exchange: Exchange) -> None:
-        self._left -= not exchange.ended
-        exchange.ended = exchange.ended or time.monotonic()
+    def _watch(self, client: shell.Client, exchange: Exchange, now: float) -> None:
+        errand = self._errand
+        due = exchange.greeted + errand.work_timeout if exchange.greeted else exchange.began + errand.login_timeout
+        exchange.timed_out, exchange.flooded = not exchange.ended and now > due, client.flooded
+        # After an answer too: a persistent connection, or something that a profile started, holds the pipes.
+        if exchange.timed_out or exchange.flooded or exchange.ended:
+            _end(exchange)
+            client.abort()
 
 
-def visit(
-    exchanges: Mapping[str, Exchange],
-    command: str,
-    parcel: bytes,
-    *,
-    program: str,
-    fanout: int,
-    connect_timeout: float,
-    work_timeout: float,
-    waiting: Callable[[str], None],
-) -> None:
+def _end(exchange: Exchange) -> None:
+    exchange.ended = exchange.ended or time.monotonic()
+
+
+def visit(exchanges: dict[str, Exchange], errand: Errand, fanout: int, waiting: Callable[[str], None]) -> None:
     """Fills in `exchanges`. However it ends, no ssh is left, and the hosts stop when theirs goes."""
     logging.getLogger("ClusterShell").addHandler(logging.NullHandler())
-    task = task_self()
-    task.set_info("fanout", max(min(fanout, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // 4), 1))
-    task.set_info("connect_timeout", math.ceil(connect_timeout))
-    task.set_info("ssh_path", shlex.quote(program))
+    task = Task.task_self()
+    task.set_info("connect_timeout", math.ceil(errand.connect_timeout))
+    task.set_info("ssh_path", shlex.quote(errand.program))
     task.set_info("ssh_options", "-T -oClearAllForwardings=yes")  # a terminal would mangle the parcel
-    defaults = {"distant_worker": _Worker, "stdout_msgtree": False, "stderr_msgtree": False}
-    for name, value in {**defaults, "USER_exchanges": exchanges}.items():
+    for name, value in {"distant_worker": shell.Direct, "stdout_msgtree": False, "stderr_msgtree": False}.items():
         task.set_default(name, value)
-    handler = _Handler(exchanges, connect_timeout + LOGIN_SLACK, waiting)
-    nodes = NodeSet.fromlist(exchanges, resolver=RESOLVER_NOGROUP)
+    fanout = max(min(fanout, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // 4), 1)
+    hosts, tried = list(exchanges), set[str]()
     try:
-        timeout = connect_timeout + LOGIN_SLACK + work_timeout
-        task.shell(command, nodes=nodes, handler=handler, stderr=True, timeout=timeout).write(parcel)
-        task.timer(0.2, handler, interval=0.2, autoclose=True)
-        task.run()
-    except TopologyError as error:
-        raise UsageError(f"ClusterShell's topology.conf cannot be used: {error}") from None
+        while hosts:
+            _Round(exchanges, errand, waiting).run(task, hosts, fanout)
+            dead = {each.dead_gateway for each in exchanges.values()} - tried - {""}
+            tried |= dead
+            stranded = [host for host, each in exchanges.items() if each.dead_gateway in dead and not each.greeted]
+            hosts = [host for host in stranded if shell.has_route(task, host)]
+        if min(fanout, len(exchanges)) > GENTLE_FANOUT and (hosts := [h for h in exchanges if exchanges[h].dropped]):
+            _Round(exchanges, errand, waiting).run(task, hosts, GENTLE_FANOUT)
     finally:
         task.abort(kill=True)
-    for exchange in exchanges.values():
-        if not exchange.ended:
-            exchange.timed_out, exchange.ended = True, time.monotonic()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
@@ -10,11 +11,15 @@ from ci_gpu.report import text
 from ci_gpu.report.value import ERROR, FAILED, NOTICE, STATUSES, WARNING, Finding, Report
 
 HOST_HEAD = ("hosts", "status", "GPUs", "verdict")
-PROCESS_HEAD = ("host", "pid", "user", "GPU", "memory", "class", "outcome", "command")
+PROCESS_HEAD = ("host", "pid", "user", "GPU", "memory", "class", "outcome", "command", "evidence")
 
 
 def fold(hosts: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
+    """By the last number alone: folding by several takes ClusterShell the square of their count."""
+    series: dict[str, list[str]] = {}
+    for host in hosts:
+        series.setdefault(re.sub(r"\d+(?=\D*$)", "#", host), []).append(host)
+    return ",".join(str(NodeSet.fromlist(series[each], resolver=RESOLVER_NOGROUP)) for each in sorted(series))
 
 
 def host_rows(report: Report) -> list[tuple[str, ...]]:
@@ -33,6 +38,7 @@ def process_rows(report: Report) -> list[tuple[str, ...]]:
         (
             *(host.host, str(row.pid), text.shorten(row.user, 32), text.some(row.gpus, 8, ",") or "-"),
             *(text.amount(row.memory_mib), text.shorten(row.kind, 20), text.shorten(row.fate, 20), row.command),
+            text.shorten(row.evidence, 200),
         )
         for host in report.hosts
         for row in host.processes
@@ -46,8 +52,9 @@ def digest(report: Report) -> Report:
         for finding in stage.findings:
             if finding.level in (ERROR, WARNING, NOTICE):
                 plain = finding._replace(message=finding.message.removeprefix(f"{stage.name}: "))
-                alike.setdefault(plain, []).append(stage.name)
+                alike.setdefault(plain, []).extend([stage.name] if plain != finding else [])  # else it is the caller's
     findings = tuple(
-        each._replace(message=f"{text.shorten(fold(hosts), 500)}: {each.message}") for each, hosts in alike.items()
+        each._replace(message=f"{text.shorten(fold(hosts), 500)}: {each.message}") if hosts else each
+        for each, hosts in alike.items()
     )
     return report._replace(stages=(report.stages[0]._replace(name="findings", findings=findings),))

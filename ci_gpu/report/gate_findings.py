@@ -143,7 +143,7 @@ class GateFindings:
             return f"Several runners share these GPUs: give each its own, with {mask} in its .env file."
         if view.fit and not view.enough and not view.scope.ambiguous:
             return f"To run on the other {len(view.fit)} meanwhile, set --min-gpus {len(view.fit)}."
-        return "The job runs without it." if view.enough else ""
+        return "The job's new mask leaves it out." if view.enough else ""
 
 
 def _listed(accounts: tuple[Account, ...]) -> str:

@@ -31,7 +31,7 @@ def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> i
     if actions and report.exported and environ.get("GITHUB_ENV"):
         writer.export(environ["GITHUB_ENV"], settings.warn_only)
     paths = writer.save("junit", settings.junit), writer.save("json_file", settings.json)
-    writer.save("metrics", settings.metrics)
+    writer.save("metrics", "" if report.hosts else settings.metrics)
     if actions:
         from ci_gpu.report import summary
 

@@ -1,15 +1,29 @@
 import json
 import signal
 import sys
+import uuid
 
 import pytest
 
+from ci_gpu.fleet.ssh import BATCH
 from tests.e2e.checks import REPORTS, alerts, assert_fit, assert_unfit, junit
 from tests.sim import CI, HOSTNAME, until
 from tests.sim.fleet import fleet, why_no_fleet
 from tests.sim.nvidia import HANG
 
 pytestmark = pytest.mark.skipif(bool(why_no_fleet()), reason=str(why_no_fleet()))
+
+NO_HOSTS = ("--hosts ''", "--hosts-file ''", "--min-hosts 60")
+RELAYING = {"CLUSTERSHELL_GW_PYTHON_EXECUTABLE": sys.executable}
+
+
+def routes(node, text):
+    node.files.write("/home/ci/.config/clustershell/topology.conf", f"[routes]\n{text}\n")
+
+
+def configure_ssh(node, text):
+    config = node.files("/home/ci/.ssh/config")
+    config.write_text(text + config.read_text())
 
 
 def with_gpu(number):
@@ -122,16 +136,120 @@ def test_through_a_gateway(node, gpus, runner):
             "gpu02": with_gpu(1),
         },
     )
-    node.files.write(
-        "/home/ci/.config/clustershell/topology.conf", f"[routes]\n{HOSTNAME}: gateway\ngateway: gpu[01-02]\n"
-    )
+    routes(node, f"{HOSTNAME}: gateway\ngateway: gpu[01-02]")
     gpus[1].leak()
-    env = {"CLUSTERSHELL_GW_PYTHON_EXECUTABLE": sys.executable}
-    step = runner.job().tool(f"preflight 'gpu[01-02]' {REPORTS}", env=env)
+    step = runner.job().tool(f"preflight 'gpu[01-02]' {REPORTS}", env=RELAYING)
     assert (failed_hosts(step), node.files("/tmp/relayed").exists()) == (["gpu02"], True)
 
 
-@pytest.mark.parametrize("words", ["''", "-- -oProxyCommand=x", "a --min-hosts 2", "--hosts-file /dev/null"])
+@pytest.mark.parametrize("words", ["''", "-- -oProxyCommand=x", "a --min-hosts 2", "--hosts-file /dev/null", *NO_HOSTS])
 def test_wrong_usage_does_not_fall_back_to_this_host(gpu, runner, words):
     stale = runner.leftover(gpu)
     assert (runner.job().tool(f"clean {words}").code, stale.alive) == (2, True)
+
+
+def test_a_gateway_may_be_checked_too(node, gpu, runner):
+    fleet(node, {"gateway": "", "gpu01": 'ForceCommand sleep 1; eval "$SSH_ORIGINAL_COMMAND"'})
+    routes(node, f"{HOSTNAME}: gateway\ngateway: gpu01")
+    assert runner.job().tool("preflight gateway gpu01", env=RELAYING).outputs["clean-hosts"] == "gateway,gpu01"
+
+
+@pytest.mark.parametrize(
+    ("gateway", "words"), [("refused", "Connection refused"), ("bare", "No module"), ("hung", "no answer within")]
+)
+def test_a_failed_gateway_fails_only_its_own_hosts(node, gpu, runner, gateway, words):
+    broken = {"bare": "ForceCommand echo No module named ClusterShell >&2; exit 1", "hung": "ForceCommand sleep 99"}
+    fleet(node, {"gpu01": "", "other": "", **broken})
+    routes(node, f"{HOSTNAME}: {gateway}\n{gateway}: gpu01")
+    step = runner.job().tool(f"preflight gpu01 other --connect-timeout 3 {REPORTS}", env=RELAYING)
+    assert (step.code, failed_hosts(step), step.outputs["clean-hosts"]) == (1, ["gpu01"], "other")
+    assert f"Its gateway, {gateway}, failed" in alerts(step)
+    assert words in alerts(step)
+
+
+def test_a_second_gateway_takes_over(node, gpu, runner):
+    hosts = f"gpu[0-{BATCH}]"  # more than one worker's
+    fleet(node, {"gateway": "", **{f"gpu{number}": "" for number in range(BATCH + 1)}})
+    routes(node, f"{HOSTNAME}: gateway,refused\ngateway,refused: {hosts}")
+    assert_fit(runner.job().tool(f"preflight '{hosts}' --connect-timeout 50", env=RELAYING))
+
+
+def test_another_machines_routes_are_not_ours(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    routes(node, "admin: refused\nrefused: gpu01")
+    assert_fit(runner.job().tool("preflight gpu01"))
+
+
+def test_hosts_that_a_crowded_jump_host_drops_get_another_try(node, gpu, runner):
+    fleet(node, {"jump": "", **{f"gpu{number}": "" for number in range(9)}})
+    configure_ssh(
+        node, "Host gpu*\n ProxyCommand sh -c 'mkdir /tmp/dropped-%n 2>/dev/null || exec ssh -W %h:%p jump'\n"
+    )
+    assert_fit(runner.job().tool("preflight 'gpu[0-8]' --connect-timeout 50"))
+    assert node.files("/tmp/dropped-gpu8").exists()
+
+
+def test_interrupting_a_login_ends_its_proxy(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    configure_ssh(node, "Host gpu01\n ProxyCommand sleep 4321\n")
+    step = runner.job().begin("exec gpu-hygiene preflight gpu01 --connect-timeout 3600")
+    until(lambda: "sleep 4321" in map(str.strip, node.command_lines()), "the proxy")
+    step.process.signal(signal.SIGINT)
+    assert step.wait().code == 130
+    until(lambda: "sleep 4321" not in map(str.strip, node.command_lines()), "the proxy to go")
+
+
+def test_a_host_that_hangs_after_its_login_is_not_given_the_time_for_that(node, gpu, runner):
+    fleet(node, {"gpu01": "ForceCommand echo @gpu-hygiene; exec sleep 3600"})
+    assert "It hung" in alerts(runner.job().tool("preflight gpu01 --driver-timeout 0.1 --connect-timeout 3600"))
+
+
+def test_a_hosts_own_protection_holds(node, gpu, runner):
+    fleet(node, {"gpu01": "SetEnv GPU_HYGIENE_PROTECT=serve.py"})
+    left = [runner.leftover(gpu, 100, f"python3 {name}.py") for name in ("serve", "cache", "train")]
+    runner.job().tool("clean gpu01 --protect cache.py")
+    assert [each.alive for each in left] == [True, True, False]
+
+
+@pytest.mark.parametrize("shape", ["detached from a terminal", "in a container", "with no variables"])
+def test_the_calling_jobs_ranks_are_spared_where_its_runner_is_not(node, gpu, sudoers, shape):
+    fleet(node, {"gpu01": ""})
+    job = {"RUNNER_NAME": "head", "GITHUB_RUN_ID": "55", "RUNNER_TRACKING_ID": f"github_{uuid.UUID(int=1)}"}
+    older = node.login().start("python3 forgotten.py").use(gpu, 100)
+    node.tick()
+    step = node.init.start("Runner.Worker", uid=CI, env=job) if shape == "with no variables" else node.login(CI)
+    node.tick()
+    if shape == "in a container":
+        rank = node.container().enter("python3 rank.py", env={**job, "RUNNER_TRACKING_ID": None})
+    elif shape == "with no variables":
+        rank = node.service("sshd").start("python3 rank.py")
+    else:
+        rank = node.init.start("python3 rank.py", env={**job, "SSH_CONNECTION": "a 1 b 2", "SSH_TTY": "/dev/pts/0"})
+    rank.use(gpu, 100)
+    step.tool("clean gpu01 --sudo --scope all", env=job)
+    assert (rank.alive, older.alive) == (True, shape != "with no variables")
+
+
+def test_this_jobs_own_memory_does_not_count(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    job = runner.job()
+    job.start("python3 server.py").use(gpu)
+    assert_fit(job.tool("preflight gpu01"))
+
+
+def test_a_host_that_passes_on_fewer_gpus_says_which(node, runner):
+    gpus = node.nvidia(2)
+    fleet(node, {"gpu01": ""})
+    gpus[0].leak()
+    step = runner.job().tool("preflight gpu01 --min-gpus 1")
+    assert (step.outputs["status"], step.exported) == ("degraded", {})
+    assert f"gpu01: Its fit GPUs are CUDA_VISIBLE_DEVICES={gpus[1].uuid}" in alerts(step)
+
+
+def test_what_is_meant_for_the_runners_own_node_is_left_out(node, gpu, runner):
+    fleet(node, {"gpu01": ""})
+    node.files.link("/home/ci/python", sys.executable)
+    env = {"GPU_HYGIENE_QUARANTINE_LABEL": "gpu"}
+    step = runner.job().tool("preflight gpu01 --metrics $OUT/metrics --remote-python '~/python'", env=env)
+    assert_fit(step)
+    assert ("::--metrics is for this host only" in alerts(step), (step.out / "metrics").exists()) == (True, False)

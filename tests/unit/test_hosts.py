@@ -24,6 +24,17 @@ def test_what_is_no_host_is_refused(text):
         hosts.read([text], "")
 
 
+@pytest.mark.parametrize("line", ["gpu01 slots=8 port=1", "gpu01 ansible_host=10.0.0.1", "pod1@proxy pod2@proxy"])
+def test_nothing_that_might_name_another_machine_is_dropped(tmp_path, line):
+    (tmp_path / "hosts").write_text(line)
+    with pytest.raises(UsageError, match="ssh config"):
+        hosts.read([], str(tmp_path / "hosts"))
+
+
+def test_names_are_folded_by_their_last_number():
+    assert fold(["r2n1", "r1n2", "head", "r1n1", "10.0.0.1", "10.0.0.2"]) == "10.0.0.[1-2],head,r1n[1-2],r2n1"
+
+
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
 @given(st.text("ab01[]-,@:/. !^&*$%'\n", max_size=12))
 def test_whatever_passes_is_a_plain_name(text):

@@ -1,0 +1,91 @@
+"""Where ClusterShell must act otherwise than it does. All use of its private parts is here."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ClusterShell.Propagation import PropagationChannel, RouteResolvingError
+from ClusterShell.Topology import TopologyError
+from ClusterShell.Worker import EngineClient
+from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
+from ClusterShell.Worker.Tree import TreeWorker
+
+from ci_gpu.errors import UsageError
+
+MOST_BYTES = 2 << 20  # from one host
+
+# In a session of its own, an ssh can be ended with its jump host's, and that cannot prompt on our terminal.
+EngineClient.Popen = partial(subprocess.Popen, start_new_session=True)
+
+
+class Client(SshClient):  # type: ignore[misc]
+    """One ssh, to a host or a gateway."""
+
+    received = 0
+    is_in = False  # past its login
+
+    @property
+    def channel(self) -> Any:
+        """To the gateway, if it is one's."""
+        return self.worker.eh if isinstance(self.worker.eh, PropagationChannel) else None
+
+    @property
+    def flooded(self) -> bool:
+        return self.received > MOST_BYTES and not self.channel
+
+    def end_login(self) -> None:
+        if self.popen.returncode is None:  # not reaped, so the group is still its own
+            with suppress(OSError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+
+    def _read(self, sname: str, size: int = 65536) -> bytes:
+        """ClusterShell would buffer an endless line without limit."""
+        chunk: bytes = super()._read(sname, size)
+        self.received += len(chunk)
+        self.is_in |= sname != self.worker.SNAME_STDERR
+        return b"\n" if self.flooded else chunk
+
+    def _close(self, abort: bool, timeout: bool) -> None:
+        # Later on, a jump host's ssh ends by itself, or serves the user's persistent connection.
+        if abort and not self.is_in:
+            self.end_login()
+        super()._close(abort, timeout)
+
+
+class Direct(WorkerSsh):  # type: ignore[misc]
+    SHELL_CLASS = Client
+
+
+class Relayed(TreeWorker):  # type: ignore[misc]
+    def _relaunch(self, previous_gateway: str) -> None:
+        """It would not send the input again, and raises for all hosts if one has no other route."""
+
+    def _gateway_abort(self, gateway: str) -> None:
+        self.eh.gateway_failed(gateway, list(self.gwtargets.get(gateway, ())))
+        super()._gateway_abort(gateway)
+
+
+def clients(task: Any) -> list[Client]:
+    """Those that are running."""
+    return [each for each in task._engine.clients() if isinstance(each, Client) and each.registered]
+
+
+def has_gateways(task: Any) -> bool:
+    try:
+        return bool(task._default_tree_is_enabled())
+    except TopologyError as error:
+        if "not a valid root" in str(error):  # the routes are another machine's
+            return False
+        raise UsageError(f"ClusterShell's topology.conf cannot be used: {error}") from None
+
+
+def has_route(task: Any, host: str) -> bool:
+    try:
+        return bool(task.router.next_hop(host))
+    except RouteResolvingError:
+        return False
