@@ -72,8 +72,9 @@ class _Round(EventHandler):  # type: ignore[misc]
         errand, kind = self._errand, shell.Relayed if shell.has_gateways(task) else shell.Direct
         each = errand.login_timeout + errand.work_timeout
         task.set_info("fanout", fanout)
-        for first in range(0, len(hosts), BATCH):
-            nodes = NodeSet.fromlist(hosts[first : first + BATCH], resolver=RESOLVER_NOGROUP)
+        batch = BATCH if kind is shell.Direct else len(hosts)  # a gateway gives all input to its latest worker
+        for first in range(0, len(hosts), batch):
+            nodes = NodeSet.fromlist(hosts[first : first + batch], resolver=RESOLVER_NOGROUP)
             worker = kind(nodes, command=errand.command, handler=self, stderr=True, timeout=each)
             task.schedule(worker)
             worker.write(errand.parcel)

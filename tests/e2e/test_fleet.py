@@ -168,7 +168,7 @@ def test_a_failed_gateway_fails_only_its_own_hosts(node, gpu, runner, gateway, w
 
 
 def test_a_second_gateway_takes_over(node, gpu, runner):
-    hosts = f"gpu[0-{BATCH}]"  # more than one worker's
+    hosts = f"gpu[0-{BATCH}]"  # more than one batch
     fleet(node, {"gateway": "", **{f"gpu{number}": "" for number in range(BATCH + 1)}})
     routes(node, f"{HOSTNAME}: gateway,refused\ngateway,refused: {hosts}")
     assert_fit(runner.job().tool(f"preflight '{hosts}' --connect-timeout 50", env=RELAYING))

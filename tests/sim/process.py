@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import select
 import shlex
@@ -18,6 +19,15 @@ from .step import Step
 PATIENCE = 20  # seconds for things that take milliseconds, on a loaded machine
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 32, 1 << 12, 1 << 14, 1 << 18
 NEW_MOUNT, NEW_CGROUP, NEW_UTS, NEW_IPC, NEW_PID, NEW_NET = (1 << bit for bit in (17, 25, 26, 27, 29, 30))
+PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def system_call(*arguments) -> int:
+    """Pythons that are built for old kernels, as conda's are, have no pidfd functions."""
+    if (result := LIBC.syscall(*arguments)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def until(condition, what: str, limit: float = PATIENCE) -> None:
@@ -52,7 +62,7 @@ class Process:
         # The kernel stamps the greeting with the sender's PID as we see it, through any number of namespaces.
         _, [(_, _, credentials)], _, _ = line.recvmsg(4, socket.CMSG_SPACE(12))
         self.machine_pid = struct.unpack("3i", credentials)[0]
-        self.handle = os.pidfd_open(self.machine_pid)
+        self.handle = system_call(PIDFD_OPEN, self.machine_pid, 0)
         self.pids = self._node_ids(self.machine_pid)
         self.namespace = os.stat(f"/proc/{self.machine_pid}/ns/pid").st_ino
         node.processes.append(self)
@@ -239,7 +249,7 @@ class Process:
         return self
 
     def signal(self, number: int) -> None:
-        signal.pidfd_send_signal(self.handle, number)
+        system_call(PIDFD_SEND_SIGNAL, self.handle, number, None, 0)
 
     def exit(self) -> None:
         """End, and leave the children behind."""

@@ -13,7 +13,7 @@ from ci_gpu.host import proc, signals
 @pytest.fixture(params=["pidfd", "no pidfd"])
 def child(request, monkeypatch):
     if request.param == "no pidfd":
-        monkeypatch.delattr(os, "pidfd_open")
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
     signals._has_pidfds.cache_clear()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         yield child
