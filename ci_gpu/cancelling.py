@@ -50,3 +50,21 @@ def cancellable() -> Iterator[None]:
         yield
     finally:
         armed = False
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Puts a cancellation off until the block ends. Blocking the signals would block them in a child too."""
+    if threading.current_thread() is not threading.main_thread():  # no handler runs here
+        yield
+        return
+    came: list[int] = []
+    before = {number: signal.getsignal(number) for number in SIGNALS}
+    handle(lambda number, _: came.append(number))
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for number in came:
+            signal.raise_signal(number)

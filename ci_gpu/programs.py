@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from ci_gpu import cancelling
+
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
 
 
@@ -29,18 +31,19 @@ def find(name: str) -> str | None:
 def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, feed: str = "") -> Result:
     # Files, not pipes: a daemon that it starts would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        child = None
         try:
-            child = subprocess.Popen(
-                argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
-            )
+            with cancelling.held():  # or it could be running before we have its PID
+                child = subprocess.Popen(
+                    argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
+                )
+            child.communicate(feed.encode(), timeout)
         except OSError as error:
             return Result(127, complaint=f"cannot run {os.path.basename(argv[0])}: {error.strerror}")
-        try:
-            child.communicate(feed.encode(), timeout)
         except subprocess.TimeoutExpired:
             return Result(None, complaint=f"no answer in {timeout:.0f} s")
         finally:
-            if child.returncode is None:
+            if child and child.returncode is None:
                 with suppress(OSError):
                     os.killpg(child.pid, signal.SIGKILL)
         said, complained = (_text(file) for file in (out, err))
