@@ -58,7 +58,7 @@ def held() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # no handler runs here
         yield
         return
-    came: list[int] = []
+    came: list[signal.Signals] = []
     before = {number: signal.getsignal(number) for number in SIGNALS}
     handle(lambda number, _: came.append(number))
     try:
