@@ -59,11 +59,12 @@ def pipeline(baselines):
 
 def monitors(baselines):
     """Beside the tools that only look."""
-    with stage() as (_, _, runner):
-        others = {"nvitop -1": "nvitop -1", "gpustat": "gpustat"}
-        commands = {n: f"{sys.executable} -m {c}" for n, c in others.items() if importlib.util.find_spec(c.split()[0])}
-        ours = {"run": RUN, "status": "gpu-hygiene status", "preflight": "gpu-hygiene preflight"}
-        show("nvidia, clean node", race(runner, {**ours, **commands}, 11), "nvitop -1")
+    others = {"nvitop -1": "nvitop -1", "gpustat": "gpustat"}
+    commands = {n: f"{sys.executable} -m {c}" for n, c in others.items() if importlib.util.find_spec(c.split()[0])}
+    ours = {"run": RUN, "status": "gpu-hygiene status", "preflight": "gpu-hygiene preflight"}
+    for count in (0, 500):
+        with stage(bystanders=count) as (_, _, runner):
+            show(f"nvidia, clean node, {count} bystanders", race(runner, {**ours, **commands}, 11), "nvitop -1")
 
 
 def interfaces(baselines):
