@@ -13,7 +13,7 @@ seeded = settings(derandomize=True, max_examples=200, deadline=None, database=No
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        ("/opt/env/bin/python3.11 -u /work/private-repo/train.py --lr 3 data", "python3.11 -u train.py --lr"),
+        ("/opt/env/bin/python3.11 -u /srv/private-repo/train.py --lr 3 data", "python3.11 -u train.py --lr"),
         ("python3 -m vllm.entrypoints.api --api-key=abc --port 80", "python3 -m vllm.entrypoints.api --api-key --port"),
         ("python3 /usr/bin/vllm serve org/model", "python3 vllm"),
         ("python3 -c print(1) other.py", "python3 -c"),
