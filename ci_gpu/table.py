@@ -17,7 +17,7 @@ class Table:
         self.sight = sight
         self.threads = threads or {}  # thread id: PID, for the numbers that a driver gave
         self.listeners: Mapping[int, frozenset[int]] = {}  # by port, of those asked about
-        self.visited_since: int | None = None  # when the job began that sent us here over ssh
+        self.visited_since: float | None = None  # over ssh: when the calling job began, or never
         self._children: dict[int, list[Process]] = {}
         for process in self:
             if parent := self.parent(process):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Mapping
@@ -20,11 +21,12 @@ class Caller(NamedTuple):
     began: float  # by the caller's wall clock
     age: float  # seconds, in case the host's clock is behind that
 
-    def sent_us(self, table: Table) -> Table:
-        """The table of a host, with us in it as a step of this job."""
-        table = table.changed([table.me._replace(env={**table.me.env, **self.variables})])
-        table.visited_since = clock.ticks_at(min(self.began, time.time() - self.age))
-        return table
+
+def visited(table: Table, job: Caller | None) -> Table:
+    """The table of a host that we came to over ssh, with us in it as a step of the calling job."""
+    table = table.changed([table.me._replace(env={**table.me.env, **job.variables})] if job else [])
+    table.visited_since = clock.ticks_at(min(job.began, time.time() - job.age)) if job else math.inf
+    return table
 
 
 def our_job(environ: Mapping[str, str]) -> Caller | None:

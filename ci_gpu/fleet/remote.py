@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ci_gpu import cancelling
 from ci_gpu.errors import UsageError
-from ci_gpu.fleet.caller import Caller
+from ci_gpu.fleet.caller import Caller, visited
 from ci_gpu.model import Inventory
 from ci_gpu.report import json_file
 from ci_gpu.report.compose import compose
@@ -40,7 +40,7 @@ class _VisitedHost(ThisHost):
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
         inventory, table = super().observe(wanted, waiting)
-        return inventory, self._caller.sent_us(table) if self._caller else table
+        return inventory, visited(table, self._caller)
 
 
 def main() -> NoReturn:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ci_gpu.ci import AgentSystem, is_agent, program_names
-from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, might_have_started
+from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, may_be_sent, might_have_started
 from ci_gpu.model import Process
 from ci_gpu.table import Table
 
@@ -107,11 +107,15 @@ class Agents:
             doubt = "it may be the container of a running one"
         elif not self._agents and (not self._table.sight.whole or "SSH_CONNECTION" in process.env):
             doubt = "its agent cannot be seen from here"
-        elif not is_detached(process, self._table):
+        elif not is_detached(process, self._table) or self._was_sent(process):
             doubt = "its agent may be on another host"
         if doubt:
             return Tie(State.UNKNOWN, f"{link}, and {doubt}")
         return Tie(State.ENDED, f"{link} that no agent is running")
+
+    def _was_sent(self, process: Process) -> bool:
+        at_home = process.service and any(process.service == agent.service for agent in self._agents)
+        return may_be_sent(process, self._table) and not at_home
 
     def _may_have_made(self, shell: Shell, process: Process) -> bool:
         """Whether its job may have: a younger shell may be a later stage of an older job."""

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER, is_agent
-from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, might_have_started
+from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, may_be_sent, might_have_started
 from ci_gpu.model import Container, Process, Registration
 from ci_gpu.table import Table
 
@@ -166,7 +166,8 @@ class GitHub:
     def _may_be_a_rank(self, process: Process, runner: Runner | None = None) -> bool:
         """Whether a launcher on another host may have started it, and handed it the variables of a job there."""
         connection = process.env.get("SSH_CONNECTION")
-        if connection and "SSH_TTY" not in process.env:  # not from a login
+        sent = may_be_sent(process, self._table) and not _in_runner_service(process)
+        if sent or (connection and "SSH_TTY" not in process.env):  # or else it is from a login
             return not runner or connection != runner.agent.env.get("SSH_CONNECTION")
         # Within a runner's service, no parent can have brought it here from elsewhere.
         lineage = self._table.lineage(process)

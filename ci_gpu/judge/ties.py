@@ -71,6 +71,11 @@ def is_detached(process: Process, table: Table) -> bool:
     return is_orphan(process, table) or enters_container(process, table)
 
 
+def may_be_sent(process: Process, table: Table) -> bool:
+    """A host that is checked over ssh takes work over ssh too, from runners that it never had."""
+    return table.visited_since is not None and bool("SSH_CONNECTION" in process.env or process.box or process.container)
+
+
 def might_have_started(source: Process, top: Process, table: Table) -> bool:
     """Whether a job that runs as `source` does could have started `top` and left no trace."""
     return is_detached(top, table) and (

@@ -253,3 +253,17 @@ def test_what_is_meant_for_the_runners_own_node_is_left_out(node, gpu, runner):
     step = runner.job().tool("preflight gpu01 --metrics $OUT/metrics --remote-python '~/python'", env=env)
     assert_fit(step)
     assert ("::--metrics is for this host only" in alerts(step), (step.out / "metrics").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("in_a_job", [False, True])
+@pytest.mark.parametrize("theirs", [{"RUNNER_NAME": "other-head", "GITHUB_RUN_ID": "9"}, {"BUILDKITE_JOB_ID": "9"}])
+def test_another_heads_ranks_are_not_taken_for_a_gone_runners(node, gpu, sudoers, theirs, in_a_job):
+    fleet(node, {"gpu01": ""})
+    node.service("buildkite-agent start")
+    login = {"SSH_CONNECTION": "a 1 b 2", "SSH_TTY": "/dev/pts/0"}
+    detached = node.init.start("python3 rank.py", env={**theirs, **login}).use(gpu, 100)
+    contained = node.container().enter("python3 rank.py", env=theirs).use(gpu, 100)
+    local = node.init.start("python3 left.py", env=dict.fromkeys(theirs, "8")).use(gpu, 100)
+    node.tick()
+    node.login(CI).tool("clean gpu01 --sudo", env={"RUNNER_NAME": "head", "GITHUB_RUN_ID": "55"} if in_a_job else {})
+    assert (detached.alive, contained.alive, local.alive) == (True, True, False)
