@@ -14,12 +14,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ci_gpu.host import proc, signals
-from ci_gpu.model import Process, Sight
+from ci_gpu.host import clock, proc, signals
+from ci_gpu.model import TICKS, Process, Sight
 from ci_gpu.table import Table
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KILL_WAIT = 5.0
+JUST_BORN = TICKS // 10
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -141,23 +142,23 @@ class Guardian:
             return
         self._deadline = time.monotonic() + self._grace
         # Their groups first, which takes no search. Each leader is our unreaped child, so its number is safe.
-        groups = set(self._running)
+        groups, lately = set(self._running), clock.now() - JUST_BORN
         for group in groups:
             with suppress(OSError):
                 os.killpg(group, signal.SIGTERM)
                 os.killpg(group, signal.SIGCONT)
         everyone = descendants()
-        for process in everyone:
-            with suppress(OSError):
-                if os.getpgid(process.pid) in groups:
-                    self._warned.add(process.key)
-        self._warn(everyone, only_orphans=False)
+        # One that was only just born may have missed that, so it gets another if it is orphaned.
+        self._warned.update(p.key for p in everyone if p.pid in groups or (p.group in groups and p.started < lately))
+        self._warn([process for process in everyone if process.group not in groups], only_orphans=False)
 
     def _warn(self, processes: list[Process], only_orphans: bool) -> None:
-        """Once each. What a program starts in order to shut down is left alone while that program lives."""
+        """Once each, but for the newborn. What a program starts to shut down is left alone while that program lives."""
+        lately = clock.now() - JUST_BORN
         for process in processes:
             if process.key not in self._warned and (process.ppid == os.getpid() or not only_orphans):
-                self._warned.add(process.key)
+                if process.started < lately:  # before its exec, its parent's handler would swallow the signal
+                    self._warned.add(process.key)
                 signals.send(process, signal.SIGTERM)
 
     def _tell(self, **event: object) -> None:

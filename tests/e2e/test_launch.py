@@ -96,6 +96,13 @@ def test_the_others_get_time_to_save(shell):
     assert (step.code, (step.out / "saved").exists()) == (3, True)
 
 
+def test_a_child_born_just_after_the_sigterm_gets_one_too(shell):
+    late = 'trap "sleep 7777 & exit" TERM; touch $OUT/$RANK; while :; do sleep 1 & wait; done'
+    failer = "until [ $(ls $OUT | wc -l) = 7 ]; do sleep 0.01; done; exit 3"
+    ranks = f"sh -c 'if [ $RANK != 0 ]; then {late}; else {failer}; fi'"
+    assert shell.tool(f"launch --grace {FOREVER} 8 {ranks}", limit=30).code == 3
+
+
 def test_prefixes_keep_lines_whole_and_later_words_are_the_ranks(shell):
     step = shell.tool(
         """launch --prefix 2 -- sh -c 'printf a; sleep 0.1; echo "b $0" >&1; cat; printf z >&2' --timeout"""
