@@ -183,8 +183,8 @@ class Process(NamedTuple):
         return units[-1] if units and units[-1].endswith(".service") else ""
 
 
-class Sight(NamedTuple):
+class Visibility(NamedTuple):
     """How much of the host's process table we see."""
 
-    whole: bool = True
+    complete: bool = True  # all the host's processes are visible
     contained: bool = False  # in a PID namespace, where the host's PIDs mean nothing

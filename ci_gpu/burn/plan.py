@@ -67,10 +67,10 @@ def obstacle(standing: Standing, view: View) -> Failure | None:
         if standing.gpu.id in holder.use.sizes and holder.use.computes and not holder.process.box
         if not (holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS)
     ]
-    users += [] if view.table.sight.whole else [str(account.number) for account in standing.unowned]
+    users += [] if view.table.visibility.complete else [str(account.number) for account in standing.unowned]
     if users:
         remedy = "`gpu-hygiene status` shows whose that is. Wait for it, or leave the GPU out with --exclude."
         return Failure(f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, BUSY)
-    if standing.crowding and not view.table.sight.whole:  # newer drivers leave other namespaces' processes out
+    if standing.crowding and not view.table.visibility.complete:  # newer drivers leave other namespaces' processes out
         return Failure("it was not burned, since a process that we cannot see may be using it", "Wait for it.", BUSY)
     return None

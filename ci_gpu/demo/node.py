@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from ci_gpu.ci import LISTENER, WORKER
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
-from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Problem, Process, Registration, Sight
+from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Problem, Process, Registration, Visibility
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.stages.node import T, Waiting
-from ci_gpu.table import Table
 
 RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
 # It exits when our end of its stdin closes, so none outlives the demo.
@@ -70,10 +70,10 @@ class DemoNode:
             child.stdout.readline()
             time.sleep(0.02)  # start times are counted in hundredths of a second
 
-    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
         alive = [(part, child.pid) for part, child in zip(CAST, self._children) if child.poll() is None]
         processes = [each for part, pid in (*alive, (US, os.getpid())) if (each := self._dress(part, pid))]
-        return self.sample(waiting), Table(processes, os.getpid(), now(), Sight())
+        return self.sample(waiting), ProcessTable(processes, os.getpid(), now(), Visibility())
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)

@@ -13,7 +13,7 @@ from ci_gpu.host import clock
 from ci_gpu.host.scan import Scanner
 from ci_gpu.judge.github import has_job_variables
 from ci_gpu.model import TICKS
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 
 class Caller(NamedTuple):
@@ -22,7 +22,7 @@ class Caller(NamedTuple):
     age: float  # seconds, in case the host's clock is behind that
 
 
-def visited(table: Table, job: Caller | None) -> Table:
+def visited(table: ProcessTable, job: Caller | None) -> ProcessTable:
     """The table of a host that we came to over ssh, with us in it as a step of the calling job."""
     table = table.changed([table.me._replace(env={**table.me.env, **job.variables})] if job else [])
     table.visited_since = clock.ticks_at(min(job.began, time.time() - job.age)) if job else math.inf
@@ -33,7 +33,7 @@ def our_job(environ: Mapping[str, str]) -> Caller | None:
     if not (has_job_variables(environ) or any(environ.get(system.job_id) for system in AGENT_SYSTEMS)):
         return None
     table = Scanner(os.getpid()).sweep(0).table((), (), (), 0)[1]
-    # A job begins with its Worker, or else its agent's child. With no agent in sight: with its container, or the boot.
+    # A job begins with its Worker, or else its agent's child. With no agent in view: with its container, or the boot.
     lineage = table.lineage(table.me)
     agent = next((each for each in lineage[1:] if is_agent(each)), None)
     top = lineage[-1] if not agent else agent if agent.name == WORKER else lineage[lineage.index(agent) - 1]

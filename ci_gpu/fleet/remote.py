@@ -14,13 +14,13 @@ from ci_gpu import cancelling
 from ci_gpu.errors import UsageError
 from ci_gpu.fleet.caller import Caller, visited
 from ci_gpu.model import Inventory
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.report import json_file
 from ci_gpu.report.compose import compose
 from ci_gpu.report.value import ERROR, WARNING, Report
 from ci_gpu.settings import Settings, load
 from ci_gpu.stages import pipeline
 from ci_gpu.stages.node import ThisHost, Waiting
-from ci_gpu.table import Table
 
 MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
 ORDER = "order.json"
@@ -38,7 +38,7 @@ class _VisitedHost(ThisHost):
         super().__init__(settings)
         self._caller = caller
 
-    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
         inventory, table = super().observe(wanted, waiting)
         return inventory, visited(table, self._caller)
 

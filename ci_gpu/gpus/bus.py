@@ -6,7 +6,7 @@ import os
 
 from ci_gpu.files import list_or_empty, read_or_empty
 from ci_gpu.model import AMD, CONTROL_FILES, NVIDIA, Fault, Gpu
-from ci_gpu.sight import sight
+from ci_gpu.visibility import visibility
 
 VENDORS = {"0x10de": NVIDIA, "0x1002": AMD}
 GPU_CLASSES = ("0x03", "0x12")  # display controllers, processing accelerators
@@ -58,7 +58,7 @@ def missing(vendor: str, on_bus: list[str], known: list[Gpu], first: int) -> lis
         return []
     # NVIDIA's container toolkit mounts a list with only the container's GPUs.
     sees_all = (
-        all(gpu.present for gpu in known) and not os.path.ismount("/proc/driver/nvidia") and not sight().contained
+        all(gpu.present for gpu in known) and not os.path.ismount("/proc/driver/nvidia") and not visibility().contained
     )
     models = {_model(gpu.address) for gpu in known}  # another model may be a display card that the driver refuses
     return [

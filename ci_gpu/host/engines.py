@@ -16,7 +16,7 @@ from ci_gpu import programs
 from ci_gpu.ci import SHIMS
 from ci_gpu.host import container_facts
 from ci_gpu.model import Container, Problem, Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 PATIENCE = 3.0  # seconds for an engine to answer
 AS_ROOT = "sudo"  # as the first word of an engine's command
@@ -28,7 +28,7 @@ class Engines:
         self._known: dict[tuple[int, int], Container | None] = {}  # by shim
         self._failed: set[str] = set()
 
-    def describe(self, table: Table) -> Table:
+    def describe(self, table: ProcessTable) -> ProcessTable:
         """The same table, in which each container's shim stands for the container."""
         shims: dict[str, Process] = {}
         changed = []

@@ -12,8 +12,8 @@ from ci_gpu.host.clock import now
 from ci_gpu.model import TICKS, Process
 from ci_gpu.patience import gather
 from ci_gpu.patterns import matcher
-from ci_gpu.sight import sight
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
+from ci_gpu.visibility import visibility
 
 PATIENCE = 2.0  # seconds, for the /proc files of a wedged process
 NAME_PATIENCE = 0.5  # for a user directory such as LDAP
@@ -86,7 +86,7 @@ class Scanner:
 
     def table(
         self, numbers: Collection[int], wanted: Collection[int], patterns: Sequence[str], helper: int
-    ) -> tuple[Scanner, Table]:
+    ) -> tuple[Scanner, ProcessTable]:
         """`numbers` are the driver's. Processes that are `wanted`, or match `patterns`, need a verdict too."""
         if self._is_stale(numbers):
             self.sweep(helper)
@@ -113,7 +113,7 @@ class Scanner:
             if not self._mend(table, known):
                 return self, table
 
-    def _mend(self, table: Table, pids: Iterable[int]) -> bool:
+    def _mend(self, table: ProcessTable, pids: Iterable[int]) -> bool:
         """A parent that came or went during the scan would cut its children off from their job. True if one did."""
         cut = self._pick(pids, lambda process: process.ppid > 1 and not table.parent(process))
         self._read(proc.with_parent, cut)
@@ -153,8 +153,8 @@ class Scanner:
             else:
                 del found[pid]
 
-    def _snapshot(self, threads: dict[int, int]) -> Table:
-        return Table(self._found.values(), self._me, self._taken, sight(), threads)
+    def _snapshot(self, threads: dict[int, int]) -> ProcessTable:
+        return ProcessTable(self._found.values(), self._me, self._taken, visibility(), threads)
 
 
 def _with_origins(process: Process, containers: bool) -> Process | None:

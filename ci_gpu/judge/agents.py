@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ci_gpu.ci import AgentSystem, is_agent, program_names
 from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, may_be_sent, might_have_started
 from ci_gpu.model import Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 KEEP = "dontKillMe"  # Jenkins's idiom, in place of an id
 
@@ -28,7 +28,7 @@ class Shell(NamedTuple):
 
 
 class Agents:
-    def __init__(self, system: AgentSystem, table: Table, agents: list[Process], after_job: bool) -> None:
+    def __init__(self, system: AgentSystem, table: ProcessTable, agents: list[Process], after_job: bool) -> None:
         """`agents` are those of every system."""
         self._system, self._table, self._after_job = system, table, after_job
         ours = {each.pid: each for each in agents if any(re.fullmatch(system.agent, n) for n in program_names(each))}
@@ -72,7 +72,7 @@ class Agents:
         return tie.over() if tie.own and self._after_job else tie
 
     def could_own(self, top: Process) -> bool:
-        if self._my_id and not self._agents and not self._table.sight.whole:
+        if self._my_id and not self._agents and not self._table.visibility.complete:
             return not self._after_job
         if self._system.slot:
             return any(might_have_started(agent, top, self._table) for agent in self._agents)
@@ -105,7 +105,7 @@ class Agents:
             doubt = "it began while we were looking"
         elif self._runs_apart(process):
             doubt = "it may be the container of a running one"
-        elif not self._agents and (not self._table.sight.whole or "SSH_CONNECTION" in process.env):
+        elif not self._agents and (not self._table.visibility.complete or "SSH_CONNECTION" in process.env):
             doubt = "its agent cannot be seen from here"
         elif not is_detached(process, self._table) or self._was_sent(process):
             doubt = "its agent may be on another host"

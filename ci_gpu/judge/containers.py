@@ -6,7 +6,7 @@ import os
 
 from ci_gpu.ci import SHIMS
 from ci_gpu.model import Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 KEEP_LABEL = "gpu-hygiene.keep"
 COMPOSE_LABELS = ("com.docker.compose.service", "com.docker.compose.project", "io.podman.compose.project")
@@ -22,7 +22,7 @@ def is_deployed(process: Process) -> bool:
     return bool(box and box.restart != "no" and box.labels.intersection(COMPOSE_LABELS))
 
 
-def visitors(shim: Process, table: Table) -> list[Process]:
+def visitors(shim: Process, table: ProcessTable) -> list[Process]:
     """What `exec` has started in it, less its own health check."""
     assert shim.box
     check = shim.box.health_check
@@ -34,7 +34,7 @@ def visitors(shim: Process, table: Table) -> list[Process]:
     return [child for child in table.children(shim)[1:] if not is_check(child)]
 
 
-def clients(shim: Process, table: Table) -> list[Process]:
+def clients(shim: Process, table: ProcessTable) -> list[Process]:
     """The engine commands that are attached to it."""
     assert shim.box
     box = shim.box

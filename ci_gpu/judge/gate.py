@@ -10,7 +10,7 @@ from ci_gpu.judge.health import FAIL, Result, examine
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.ownership import LIVE, PROTECTED
 from ci_gpu.judge.usage import IDLE_BYTES
-from ci_gpu.model import MIB, Account, Fault, Gpu, Sight
+from ci_gpu.model import MIB, Account, Fault, Gpu, Visibility
 from ci_gpu.settings import DEFAULT_MAX_USED_MIB, Settings
 
 BUSY, STRANDED, DRIVER, HARDWARE = REASONS = ("busy", "stranded", "driver", "hardware")  # mildest first
@@ -43,12 +43,12 @@ def limit_for(gpu: Gpu, settings: Settings) -> float:
 
 
 def judge(
-    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[Account, ...], sight: Sight, settings: Settings
+    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[Account, ...], visibility: Visibility, settings: Settings
 ) -> Standing:
     """`holders` are those of this GPU."""
     if fault := _access_fault(gpu) or gpu.fault or (None if gpu.used is not None else _UNREAD):
         return Standing(gpu, fault.reason, fault)
-    standing = _memory(gpu, holders, unowned, sight, settings)
+    standing = _memory(gpu, holders, unowned, visibility, settings)
     standing = standing._replace(health=examine(gpu, settings.skip_check), crowding=standing.reason)
     if failures := [result.reason for result in standing.health if result.state == FAIL]:
         return standing._replace(reason=max(failures, key=REASONS.index), draining=False)
@@ -56,7 +56,7 @@ def judge(
 
 
 def _memory(
-    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[Account, ...], sight: Sight, settings: Settings
+    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[Account, ...], visibility: Visibility, settings: Settings
 ) -> Standing:
     excused = [holder for holder in holders if is_excused(holder)]
     others = [holder for holder in holders if holder.use.computes and not is_excused(holder)]
@@ -68,7 +68,7 @@ def _memory(
         return standing
     unsized = [holder for holder in staying + excused if holder.use.sizes[gpu.id] is None]
     # The driver's figure for a process leaves out managed memory, so the rest may be that process's too.
-    stranded = sight.whole and not staying and not unsized
+    stranded = visibility.complete and not staying and not unsized
     draining = held <= standing.limit and (not held or standing.loose > IDLE_BYTES)
     return standing._replace(
         reason=STRANDED if stranded else BUSY,

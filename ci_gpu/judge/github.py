@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ci_gpu.ci import LISTENER, RUNNER_NAMES, WORKER, is_agent
 from ci_gpu.judge.ties import Job, State, Tie, is_detached, is_orphan, may_be_sent, might_have_started
 from ci_gpu.model import Container, Process, Registration
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 TRACKING = "RUNNER_TRACKING_ID"
 JOB_NAMES = ("RUNNER_NAME", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
@@ -47,7 +47,7 @@ def has_job_variables(env: Mapping[str, str]) -> bool:
 
 
 class GitHub:
-    def __init__(self, table: Table, after_job: bool) -> None:
+    def __init__(self, table: ProcessTable, after_job: bool) -> None:
         self._table, self._after_job, self._me = table, after_job, table.me
         self.runners = _runners(table)
         self._by_step = {step.pid: runner for runner in self.runners for step in _steps(table, runner.workers)}
@@ -68,7 +68,7 @@ class GitHub:
         return tie and tie._replace(job=self._job(process.env), key=tracking_id(process.env))
 
     def could_own(self, top: Process) -> bool:
-        if not self.mine and has_job_variables(self._me.env) and not self._table.sight.whole:
+        if not self.mine and has_job_variables(self._me.env) and not self._table.visibility.complete:
             return not self._after_job  # we run in a job whose start we cannot see
         return any(
             might_have_started(runner.agent, top, self._table) or top.env.get("RUNNER_NAME") == runner.folder.name
@@ -116,7 +116,7 @@ class GitHub:
 
     def _may_hide_its_id(self, process: Process) -> bool:
         """Whether a job is running whose id we do not see, as between its steps, or whose runner is hidden."""
-        hidden = not self._table.sight.whole and not self._named_by(process)[1]
+        hidden = not self._table.visibility.complete and not self._named_by(process)[1]
         return hidden or any(not runner.ids for runner in self._busy(process.started))
 
     def _makers(self, box: Container) -> list[Runner]:
@@ -157,7 +157,7 @@ class GitHub:
             runner = runners[0]
             when = f"began before {self._job_on(runner)}" if runner.workers else f"{runner.title} is idle"
             return Tie(State.ENDED, f"{link}, and {when}")
-        if not self._table.sight.whole:
+        if not self._table.visibility.complete:
             return Tie(State.UNKNOWN, f"{link}, but its runner cannot be seen from here")
         if process.pod or self._may_be_a_rank(process):
             return Tie(State.UNKNOWN, f"{link}, but its runner may be on another host")
@@ -240,7 +240,7 @@ def _in_runner_service(process: Process) -> bool:
     return process.service.startswith("actions.runner.")
 
 
-def _runners(table: Table) -> list[Runner]:
+def _runners(table: ProcessTable) -> list[Runner]:
     workers: dict[int, list[Process]] = {process.pid: [] for process in table if process.name == LISTENER}
     for worker in (process for process in table if process.name == WORKER):
         listener = next((each for each in table.lineage(worker) if each.name == LISTENER), worker)
@@ -255,6 +255,6 @@ def _runners(table: Table) -> list[Runner]:
     return runners
 
 
-def _steps(table: Table, workers: Iterable[Process]) -> list[Process]:
+def _steps(table: ProcessTable, workers: Iterable[Process]) -> list[Process]:
     """Less any runner that a step has started, which answers for its own."""
     return table.tree(workers, stop=lambda process: process.name == LISTENER)

@@ -11,8 +11,8 @@ from ci_gpu.judge.scope import Scope
 from ci_gpu.judge.usage import Use
 from ci_gpu.model import TICKS, Inventory, Process
 from ci_gpu.patterns import matcher
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
-from ci_gpu.table import Table
 
 NO_USE = Use({}, listed=False)
 
@@ -37,7 +37,7 @@ class Roll:
         self,
         inventory: Inventory,
         scope: Scope,
-        table: Table,
+        table: ProcessTable,
         uses: Mapping[int, Use],
         settings: Settings,
         condemned: Condemned,
@@ -136,7 +136,7 @@ class Roll:
         if holder.verdict.kind != LEFTOVER:
             return False
         # A process that is stuck in its exit shows no device, but its supervisor is a leftover all the same.
-        if not holder.use.seen and not (holder.process.dying and not self._table.sight.contained):
+        if not holder.use.seen and not (holder.process.dying and not self._table.visibility.contained):
             return bool(holder.ports)
         if holder.holds or holder.ports or self._all_in_scope:
             return True

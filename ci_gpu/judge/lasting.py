@@ -30,4 +30,4 @@ def _lasts(standing: Standing, view: View) -> bool:
 
 def _is_the_hosts(fault: Fault, view: View) -> bool:
     """A job's own container may simply have been started without GPUs."""
-    return not (fault.may_be_set_up and view.table.sight.contained and not view.runners)
+    return not (fault.may_be_set_up and view.table.visibility.contained and not view.runners)

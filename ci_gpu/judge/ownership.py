@@ -15,8 +15,8 @@ from ci_gpu.judge.slurm import Slurm
 from ci_gpu.judge.ties import Job, State, System, Tie
 from ci_gpu.model import Process
 from ci_gpu.patterns import matcher
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
-from ci_gpu.table import Table
 
 PROTECTED, LIVE, LEFTOVER, MONITOR, FOREIGN = "protected", "live", "leftover", "monitor", "foreign"
 
@@ -43,7 +43,7 @@ Condemned = Mapping[tuple[int, int], Verdict]
 
 
 class Ownership:
-    def __init__(self, table: Table, settings: Settings, condemned: Condemned, since: int) -> None:
+    def __init__(self, table: ProcessTable, settings: Settings, condemned: Condemned, since: int) -> None:
         """`since` is when we first looked."""
         self._table, self._condemned, self._since = table, condemned, since
         self.ended_keys = {verdict.key for verdict in condemned.values()} - {""}
@@ -67,7 +67,7 @@ class Ownership:
 
     def running_since(self) -> float:
         """When the oldest thing began that a running job may still be at work in, our own command aside."""
-        if not self._table.sight.whole:
+        if not self._table.visibility.complete:
             return -math.inf
         starts = [w.started for r in self.github.runners if r is not self.github.mine for w in r.workers]
         starts += [each.started for each in self._table if self.verdict(each).kind == LIVE]

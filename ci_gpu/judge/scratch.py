@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.ownership import LEFTOVER
 from ci_gpu.model import Segment
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 
 def left_by(segments: Sequence[Segment], ended: Iterable[Holder]) -> list[Segment]:
@@ -24,7 +24,7 @@ def left_by(segments: Sequence[Segment], ended: Iterable[Holder]) -> list[Segmen
     return [segment for segment in segments if segment.file in since and segment.made >= since[segment.file]]
 
 
-def sweepable(segments: Sequence[Segment], table: Table, running_since: float) -> list[Segment]:
+def sweepable(segments: Sequence[Segment], table: ProcessTable, running_since: float) -> list[Segment]:
     """A running program may close a segment and pass on its name, so what may be one's is left."""
 
     def maker_lives(segment: Segment) -> bool:

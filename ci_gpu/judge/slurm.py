@@ -7,7 +7,7 @@ import re
 from ci_gpu.ci import SLURM_STEP
 from ci_gpu.judge.ties import Job, State, Tie
 from ci_gpu.model import Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 # slurm/uid_U/job_N in cgroup v1; slurmstepd.scope/job_N, or an opaque name there, in v2.
 _CGROUP = r"/slurm[^/\n]*/uid_\d+/job_(\d+)|slurmstepd\.scope/(?!system\b)(?:job_)?([^/\n]+)"
@@ -23,13 +23,13 @@ def _ids(process: Process) -> set[str]:
 
 
 class Slurm:
-    def __init__(self, table: Table, agents: list[Process]) -> None:
+    def __init__(self, table: ProcessTable, agents: list[Process]) -> None:
         self._table = table
         daemons = [each for each in agents if each.name == SLURM_STEP and each.state != "Z"]
         titles = (re.findall(r"\[(\d+)\.", " ".join(each.argv)) for each in daemons)
         self._running = {*map(_allocation, daemons), *(each for found in titles for each in found)} - {""}
         self._steps = {each.pid for each in table.tree(daemons)}
-        self._blind = not table.sight.whole or any(each.blocked for each in daemons)
+        self._blind = not table.visibility.complete or any(each.blocked for each in daemons)
         self._mine = _ids(table.me)
         # An allocation that a CI agent runs in is not what that agent's jobs belong to.
         self._ambient = {each for agent in agents if not agent.name.startswith("slurm") for each in _ids(agent)}

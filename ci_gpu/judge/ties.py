@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ci_gpu.ci import REAPERS, SHIMS
 from ci_gpu.model import Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 
 class Job(NamedTuple):
@@ -53,12 +53,12 @@ class System(Protocol):
         """Whether a running job might have started this process, which nothing ties to any."""
 
 
-def is_orphan(process: Process, table: Table) -> bool:
+def is_orphan(process: Process, table: ProcessTable) -> bool:
     parent = table.parent(process)
     return process.ppid == 1 or bool(parent and (parent.is_init or parent.name in REAPERS))
 
 
-def enters_container(process: Process, table: Table) -> bool:
+def enters_container(process: Process, table: ProcessTable) -> bool:
     """Whether an engine started it, as a container's first process or through `exec`."""
     parent = table.parent(process)
     if parent:
@@ -66,17 +66,17 @@ def enters_container(process: Process, table: Table) -> bool:
     return process.pid != 1 and process.ppid == 0
 
 
-def is_detached(process: Process, table: Table) -> bool:
+def is_detached(process: Process, table: ProcessTable) -> bool:
     """Whether its parent says nothing of who started it."""
     return is_orphan(process, table) or enters_container(process, table)
 
 
-def may_be_sent(process: Process, table: Table) -> bool:
+def may_be_sent(process: Process, table: ProcessTable) -> bool:
     """A host that is checked over ssh takes work over ssh too, from runners that it never had."""
     return table.visited_since is not None and bool("SSH_CONNECTION" in process.env or process.box or process.container)
 
 
-def might_have_started(source: Process, top: Process, table: Table) -> bool:
+def might_have_started(source: Process, top: Process, table: ProcessTable) -> bool:
     """Whether a job that runs as `source` does could have started `top` and left no trace."""
     return is_detached(top, table) and (
         top.name in SHIMS  # by `docker run`

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ci_gpu.judge.scope import by_name
 from ci_gpu.model import AMD, CONTROL_FILES, KFD_FILE, MIB, UVM_FILE, WSL_FILE, Account, Gpu, Inventory, Process
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 
 IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 
@@ -27,7 +27,7 @@ class Usage(NamedTuple):
     unowned: Mapping[str, tuple[Account, ...]]  # by GPU id
 
 
-def attribute(inventory: Inventory, table: Table, ended: Collection[tuple[int, int]]) -> Usage:
+def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple[int, int]]) -> Usage:
     """The driver may still list what we have `ended`, under a PID that a monitor has got since."""
     reused = {pid for pid, started in ended if pid in table.by_pid and table.by_pid[pid].started != started}
     uses: dict[int, Use] = {}
@@ -50,7 +50,7 @@ def attribute(inventory: Inventory, table: Table, ended: Collection[tuple[int, i
         for gpu in inventory.gpus
         if gpu.fault or unowned[gpu.id] or _unbooked(gpu) > IDLE_BYTES
     }
-    watchers = frozenset() if table.sight.contained else inventory.watchers
+    watchers = frozenset() if table.visibility.contained else inventory.watchers
     for process in others:
         known = {} if process.pid in watchers else suspect
         uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid, set()), known)
@@ -61,21 +61,23 @@ def attribute(inventory: Inventory, table: Table, ended: Collection[tuple[int, i
     )
 
 
-def _vouches(process: Process, gpu: Gpu, table: Table) -> bool | None:
+def _vouches(process: Process, gpu: Gpu, table: ProcessTable) -> bool | None:
     """Whether the process is seen to be the one that the driver means. None if it is a mere namesake."""
     if process.dying and not process.devices:  # it has dropped its descriptors, and may be stuck over the last
         return False
-    if gpu.vendor == AMD and table.sight.contained:  # always the host's PIDs
+    if gpu.vendor == AMD and table.visibility.contained:  # always the host's PIDs
         return None
-    if gpu.file in process.devices or (table.sight.whole and process.devices & set(CONTROL_FILES[gpu.vendor])):
+    if gpu.file in process.devices or (table.visibility.complete and process.devices & set(CONTROL_FILES[gpu.vendor])):
         return True
-    return False if (process.denied or process.blocked) and not table.sight.contained else None
+    return False if (process.denied or process.blocked) and not table.visibility.contained else None
 
 
-def _heirs(table: Table, unowned: Mapping[str, list[Account]], ended: Collection[tuple[int, int]]) -> dict[int, Use]:
+def _heirs(
+    table: ProcessTable, unowned: Mapping[str, list[Account]], ended: Collection[tuple[int, int]]
+) -> dict[int, Use]:
     """A forked child keeps its dead parent's memory. Of another user's, we see only its process group."""
     gone: dict[int, list[str]] = {}
-    for gpu, accounts in () if table.sight.contained else unowned.items():
+    for gpu, accounts in () if table.visibility.contained else unowned.items():
         for number in {each.number for each in accounts} - table.by_pid.keys() - {0, *(pid for pid, _ in ended)}:
             gone.setdefault(number, []).append(gpu)
     return {
@@ -95,7 +97,7 @@ def _unbooked(gpu: Gpu) -> int:
     return (gpu.used or 0) - sum(account.size or 0 for account in gpu.accounts)
 
 
-def _relatives(table: Table, uses: Mapping[int, Use]) -> dict[int, set[str]]:
+def _relatives(table: ProcessTable, uses: Mapping[int, Use]) -> dict[int, set[str]]:
     """A launcher or a forked child has every GPU's file open for the sake of a listed process's GPUs."""
     found: dict[int, set[str]] = {}
     for pid, use in uses.items():
@@ -122,7 +124,7 @@ def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspe
     return Use(dict.fromkeys(ids, 0), has_context, listed=False)
 
 
-def _container(shim: Process, inventory: Inventory, table: Table, uses: Mapping[int, Use]) -> Use:
+def _container(shim: Process, inventory: Inventory, table: ProcessTable, uses: Mapping[int, Use]) -> Use:
     """It has the GPUs that it was given, even before it opens one. Its memory is booked to its processes."""
     assert shim.box
     inside = [uses[each.pid] for each in table.tree([shim])[1:] if each.pid in uses]

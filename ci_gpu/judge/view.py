@@ -12,14 +12,14 @@ from ci_gpu.judge.ownership import Condemned
 from ci_gpu.judge.scope import Scope
 from ci_gpu.judge.usage import attribute
 from ci_gpu.model import Fault, Inventory
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
-from ci_gpu.table import Table
 
 
 class View(NamedTuple):
     inventory: Inventory
     scope: Scope
-    table: Table
+    table: ProcessTable
     holders: tuple[Holder, ...]
     targets: tuple[Holder, ...]  # to be ended, in this order
     standings: tuple[Standing, ...]  # of the GPUs in scope
@@ -48,7 +48,7 @@ def including(inventory: Inventory, earlier: Inventory) -> Inventory:
 
 
 def judge(
-    inventory: Inventory, scope: Scope, table: Table, settings: Settings, condemned: Condemned, since: int
+    inventory: Inventory, scope: Scope, table: ProcessTable, settings: Settings, condemned: Condemned, since: int
 ) -> View:
     usage = attribute(inventory, table, condemned)
     roll = Roll(inventory, scope, table, usage.uses, settings, condemned, since)
@@ -58,7 +58,7 @@ def judge(
         for each in () if holder.process.box else holder.use.sizes:
             on_gpu[each].append(holder)
     standings = tuple(
-        gate.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.sight, settings)
+        gate.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings)
         for gpu in inventory.gpus
         if gpu.id in scope.ids
     )

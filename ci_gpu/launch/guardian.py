@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ci_gpu.host import clock, proc, signals
-from ci_gpu.model import TICKS, Process, Sight
-from ci_gpu.table import Table
+from ci_gpu.model import TICKS, Process, Visibility
+from ci_gpu.process_table import ProcessTable
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KILL_WAIT = 5.0
@@ -36,7 +36,7 @@ def adopt_orphans() -> None:
 
 def descendants() -> list[Process]:
     """Parents first, zombies included."""
-    table = Table(filter(None, map(proc.basics, proc.pids())), os.getpid(), 0, Sight())
+    table = ProcessTable(filter(None, map(proc.basics, proc.pids())), os.getpid(), 0, Visibility())
     return table.tree([table.me])[1:]
 
 

@@ -108,7 +108,7 @@ class GateFindings:
         waited = self._outcome.seconds.get(VERIFY, 0)
         cause = f"No process that we see owns {text.size(size)}{_listed(standing.unowned)}"
         cause += f", and it did not come back in {waited:.0f} s." if waited >= 1 else "."
-        if not self._view.table.sight.whole:
+        if not self._view.table.visibility.complete:
             return (
                 f"{cause} It may be held in another PID namespace (a container or pod), or by a hidden process.",
                 f"Run `gpu-hygiene status` as root on {self._host}'s node to see whose it is.",
@@ -124,7 +124,7 @@ class GateFindings:
         """Memory under a number that is no process that we see."""
         ours = {pid for pid, _ in self._outcome.endings}  # still draining
         accounts = tuple(each for each in standing.unowned if each.size != 0 and each.number not in ours)
-        whole = self._view.table.sight.whole
+        whole = self._view.table.visibility.complete
         if not accounts or standing.fault or (whole and standing.crowding):
             return
         known = sum(account.size or 0 for account in accounts)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.ownership import LEFTOVER, LIVE
 from ci_gpu.model import TICKS
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.report import redact, text
 from ci_gpu.report.value import ProcessRow
-from ci_gpu.table import Table
 
 
 class Names:
-    def __init__(self, full: bool, table: Table, now: int) -> None:
+    def __init__(self, full: bool, table: ProcessTable, now: int) -> None:
         self._full, self._table, self._now = full, table, now
 
     def command(self, holder: Holder) -> str:

@@ -39,7 +39,8 @@ def burn(session: Session, view: View | None) -> None:
     collective = _all_reduce(session, view, [trial for trial in running if not trial.failures], watch)
     watch.until_memory_is_back()
     for trial, failures in [
-        (trial, verdict.failures(trial, running, settings, bool(view and view.table.sight.whole))) for trial in running
+        (trial, verdict.failures(trial, running, settings, bool(view and view.table.visibility.complete)))
+        for trial in running
     ]:
         trial.failures += failures
     outcome.burned = Burned(tuple(trials), collective, view and _judged(view, trials, alone))

@@ -8,8 +8,8 @@ from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.ownership import LEFTOVER
 from ci_gpu.model import Problem
 from ci_gpu.outcome import BY_ENGINE, Ending
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.stages.session import Session
-from ci_gpu.table import Table
 
 
 class Stopping:
@@ -18,7 +18,7 @@ class Stopping:
         self._stops: list[tuple[Holder, list[Holder], Callable[[], str | None]]] = []
         self._taken: set[int] = set()
 
-    def take(self, targets: list[Holder], table: Table) -> list[Holder]:
+    def take(self, targets: list[Holder], table: ProcessTable) -> list[Holder]:
         """Begins to stop the containers, and gives back the targets that are in none of them."""
         settings, by_pid = self._session.settings, {holder.process.pid: holder for holder in targets}
         for holder in targets:

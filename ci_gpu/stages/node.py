@@ -13,9 +13,9 @@ from ci_gpu.gpus.probe import Probe
 from ci_gpu.host import proc
 from ci_gpu.host.scan import Scanner
 from ci_gpu.model import Inventory, Problem
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
 from ci_gpu.stages.head_start import HeadStart
-from ci_gpu.table import Table
 
 if TYPE_CHECKING:
     from ci_gpu.host.engines import Engines
@@ -29,7 +29,7 @@ class Node(Protocol):
     is_real: bool  # whether its files are this machine's
     problems: list[Problem]
 
-    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
         """`wanted` are PIDs that need a verdict even if they hold no GPU."""
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -56,7 +56,7 @@ class ThisHost:
         self._engines: Engines | None = None
         self._wants_root = settings.sudo and os.geteuid() != 0
 
-    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, Table]:
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
         self._probe.ask()
         if self._wants_root:
             self._become_root()
@@ -112,7 +112,7 @@ class ThisHost:
 
         return self.call(ports.listeners, self._settings.port)
 
-    def _with_containers(self, table: Table) -> Table:
+    def _with_containers(self, table: ProcessTable) -> ProcessTable:
         if not any(process.name in SHIMS for process in table):
             return table
         from ci_gpu.host.engines import Engines

@@ -10,9 +10,9 @@ from ci_gpu.judge import scope, view
 from ci_gpu.judge.view import View
 from ci_gpu.model import Inventory
 from ci_gpu.outcome import BURN, Outcome
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
 from ci_gpu.stages.node import Node, Waiting
-from ci_gpu.table import Table
 
 SCAN_LASTS = 0.1  # seconds
 
@@ -42,7 +42,7 @@ class Session:
             return self._judge(inventory, last.table, afresh=False)
         return self.look()
 
-    def _judge(self, inventory: Inventory, table: Table, afresh: bool) -> View:
+    def _judge(self, inventory: Inventory, table: ProcessTable, afresh: bool) -> View:
         outcome, last = self.outcome, self.outcome.last
         if last and not (afresh and len(inventory.gpus) >= len(last.inventory.gpus)):
             inventory, chosen = view.including(inventory, last.inventory), last.scope

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from ci_gpu import model
 from ci_gpu.ci import RUNNER_NAMES, VARIABLES
-from ci_gpu.table import Table
+from ci_gpu.process_table import ProcessTable
 from tests.sim import ROOT, Node
 from tests.stress.story import CONTAINED, HIDEPID, WHOLE
 
@@ -84,22 +84,24 @@ class PaperNode:
         init.namespace = init
         return SimpleNamespace(shim=shim, init=init, enter=enter)
 
-    def snapshot(self, me: PaperProcess, sight: str) -> tuple[model.Inventory, Table]:
-        if sight == CONTAINED:
+    def snapshot(self, me: PaperProcess, visibility: str) -> tuple[model.Inventory, ProcessTable]:
+        if visibility == CONTAINED:
             me.namespace.pid = 1
         shows = {
             WHOLE: lambda _: True,
             HIDEPID: lambda p: p.uid == me.uid,
             CONTAINED: lambda p: p.namespace is me.namespace,
         }
-        seen = list(filter(shows[sight], self.processes))
+        seen = list(filter(shows[visibility], self.processes))
         gpus = []
         for gpu in GPUS:
             users = [each for each in self.processes if each.account and each.account[0] is gpu]
-            listed = [model.Account(p.pid, p.account[1]) for p in users if sight != CONTAINED or p in seen]
+            listed = [model.Account(p.pid, p.account[1]) for p in users if visibility != CONTAINED or p in seen]
             gpus.append(gpu._replace(used=sum(each.account[1] for each in users), accounts=tuple(listed)))
-        facts = [_facts(each, me.uid in (ROOT, each.uid), sight == CONTAINED) for each in seen]
-        table = Table(facts, me.pid, self.now + 1, model.Sight(sight == WHOLE, sight == CONTAINED))
+        facts = [_facts(each, me.uid in (ROOT, each.uid), visibility == CONTAINED) for each in seen]
+        table = ProcessTable(
+            facts, me.pid, self.now + 1, model.Visibility(visibility == WHOLE, visibility == CONTAINED)
+        )
         return model.Inventory(tuple(gpus)), table
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from tests.sim import ALICE, CI, ROOT
 
 PROTECT = "cache-server"
-SIGHTS = WHOLE, HIDEPID, CONTAINED = "whole", "hidepid", "contained"
+VISIBILITIES = WHOLE, HIDEPID, CONTAINED = "whole", "hidepid", "contained"
 PLACES = SERVICE, BY_HAND, IN_CONTAINER = "service", "by hand", "in a container"
 FATES = IDLE, BUSY, GONE = "idle", "busy", "gone"
 KINDS = ("protected", "live", "leftover", "kept", "monitor", "foreign")
@@ -60,12 +60,14 @@ class Story:
         self.actors: list[Actor] = []
         self._servers: list[Actor] = []
         dice = self.dice
-        self.scope, self.sight = dice.choice(list(MAY_END)), dice.choices(SIGHTS, (4, 1, 1))[0]
-        by_operator = self.sight == WHOLE and dice.random() < 0.3
+        self.scope, self.visibility = dice.choice(list(MAY_END)), dice.choices(VISIBILITIES, (4, 1, 1))[0]
+        by_operator = self.visibility == WHOLE and dice.random() < 0.3
         own = self._site(
-            IN_CONTAINER if self.sight == CONTAINED else dice.choice(PLACES if by_operator else (SERVICE, BY_HAND)),
+            IN_CONTAINER
+            if self.visibility == CONTAINED
+            else dice.choice(PLACES if by_operator else (SERVICE, BY_HAND)),
             dice.choice(FATES) if by_operator else BUSY,
-            CI if self.sight == HIDEPID else dice.choice((CI, ROOT)),
+            CI if self.visibility == HIDEPID else dice.choice((CI, ROOT)),
         )
         self.sites = [own]
         for _ in range(dice.randrange(3)):
@@ -103,8 +105,8 @@ class Story:
             if actor.kind == LEFTOVER
             and any(member.holds for member in actor.tree)
             and self.reaches(actor)
-            and (self.sight == WHOLE or actor.job.site.fate != GONE)
-            and (self.sight != CONTAINED or actor.process.namespace == self.caller.namespace)
+            and (self.visibility == WHOLE or actor.job.site.fate != GONE)
+            and (self.visibility != CONTAINED or actor.process.namespace == self.caller.namespace)
         ]
 
     def use(self, process):

@@ -14,8 +14,8 @@ from ci_gpu.gpus import amd, kernel_log
 from ci_gpu.host import proc
 from ci_gpu.judge.health import examine
 from ci_gpu.judge.slurm import Slurm
-from ci_gpu.model import Process, Sight
-from ci_gpu.table import Table
+from ci_gpu.model import Process, Visibility
+from ci_gpu.process_table import ProcessTable
 from tests.sim.amd import Amd
 from tests.sim.files import Files
 from tests.sim.memory import Memory
@@ -66,7 +66,7 @@ def test_any_cgroup_gives_parts_of_itself_and_no_running_slurm_job_is_invented(c
     assert process.container in cgroup
     assert process.service in cgroup
     assert process.pod in cgroup.replace("_", "-")
-    tie = Slurm(Table([me, process], 1, 2, Sight()), []).tie(process)
+    tie = Slurm(ProcessTable([me, process], 1, 2, Visibility()), []).tie(process)
     assert not tie or ("slurm" in cgroup and not tie.own and tie.job.label.isprintable())
 
 

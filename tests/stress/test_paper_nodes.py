@@ -7,7 +7,7 @@ from itertools import product
 from ci_gpu.judge import scope, view
 from ci_gpu.settings import Settings
 from tests.stress.paper import GPUS, PaperNode
-from tests.stress.story import FATES, KINDS, MAY_END, PLACES, PROTECT, SIGHTS, TIES, Story
+from tests.stress.story import FATES, KINDS, MAY_END, PLACES, PROTECT, TIES, VISIBILITIES, Story
 
 SEEDS = range(1000)
 
@@ -17,7 +17,7 @@ def story_of(seed):
 
 
 def targets_in(story):
-    inventory, table = story.node.snapshot(story.caller.start("gpu-hygiene run"), story.sight)
+    inventory, table = story.node.snapshot(story.caller.start("gpu-hygiene run"), story.visibility)
     settings = Settings(scope=story.scope, protect=(PROTECT,))
     found = view.judge(inventory, scope.resolve(inventory, {}, (), ()), table, settings, {}, table.taken)
     return {holder.process.pid: holder.verdict.evidence for holder in found.targets}
@@ -40,7 +40,7 @@ def test_the_stories_have_every_kind_of_runner_process_and_tie():
     seen = Counter()
     for story in map(story_of, SEEDS):
         seen.update((site.place, site.fate) for site in story.sites)
-        seen.update((actor.kind, story.scope, story.sight) for actor in story.actors if actor.process.devices)
-        seen.update(each for actor in story.due() for each in (actor.tie, story.sight, actor.job.site.fate))
-    expected = [*product(PLACES, FATES), *product(KINDS, MAY_END, SIGHTS), *TIES, *SIGHTS, *FATES]
+        seen.update((actor.kind, story.scope, story.visibility) for actor in story.actors if actor.process.devices)
+        seen.update(each for actor in story.due() for each in (actor.tie, story.visibility, actor.job.site.fate))
+    expected = [*product(PLACES, FATES), *product(KINDS, MAY_END, VISIBILITIES), *TIES, *VISIBILITIES, *FATES]
     assert {each: seen[each] for each in expected if seen[each] < 5} == {}

@@ -17,7 +17,7 @@ def play(node, seed):
             actor.process.catch_term()
     for actor in due:
         story.dice.choices((lambda: None, actor.process.ignore_term, actor.process.catch_term), (6, 1, 1))[0]()
-    if story.sight == HIDEPID:
+    if story.visibility == HIDEPID:
         node.mount_proc(node.init, options="hidepid=2")
     waits = "--term-grace 0.05 --kill-wait 60 --release-timeout 0"
     step = story.caller.begin(f"exec gpu-hygiene run --scope {story.scope} --protect {PROTECT} {waits}")

@@ -4,9 +4,9 @@ import pytest
 
 from ci_gpu.judge.ownership import Ownership
 from ci_gpu.judge.usage import attribute
-from ci_gpu.model import NVIDIA, Account, Gpu, Inventory, Process, Registration, Sight
+from ci_gpu.model import NVIDIA, Account, Gpu, Inventory, Process, Registration, Visibility
+from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
-from ci_gpu.table import Table
 
 UNIT = "/system.slice/actions.runner.octo.a.service"
 OLD, NEW = (f"github_{n}0000000-0000-0000-0000-000000000000" for n in (1, 2))
@@ -25,7 +25,7 @@ def process(pid, ppid, started, name="python3", **facts):
     return Process(pid, ppid, started, name, **{"uid": 1000, "cgroup": UNIT, **facts})
 
 
-def verdict(*others, wrapper="bash", sight=Sight(), named="a"):  # noqa: B008
+def verdict(*others, wrapper="bash", visibility=Visibility(), named="a"):  # noqa: B008
     """On pid 50, with runner `a` in a job that began at tick 500."""
     host = [
         process(1, 0, 0, "systemd", cgroup="/init.scope"),
@@ -34,7 +34,7 @@ def verdict(*others, wrapper="bash", sight=Sight(), named="a"):  # noqa: B008
         process(12, 11, 500, "Runner.Worker"),
         process(99, 1, 900, cgroup="/user.slice/session-1.scope"),
     ]
-    table = Table([*host, *others], 99, 1000, sight)
+    table = ProcessTable([*host, *others], 99, 1000, visibility)
     found = Ownership(table, Settings(), {}, 1000).verdict(table.by_pid[50])
     return "in doubt" if found.in_doubt else found.kind
 
@@ -71,7 +71,7 @@ def test_an_earlier_jobs_id_on_a_late_orphan_is_not_taken_for_the_running_jobs()
     ("facts", "kind"),
     [
         ({}, "leftover"),
-        ({"sight": Sight(whole=False)}, "in doubt"),
+        ({"visibility": Visibility(complete=False)}, "in doubt"),
         ({"named": ""}, "in doubt"),  # that runner's folder is unreadable, so it may be the one
     ],
 )
@@ -98,5 +98,5 @@ def test_a_process_whose_files_do_not_answer_is_spared():
 def test_the_heir_to_an_ended_pid_gets_its_account_only_with_a_mapping_of_its_own(mapped, computes):
     gpu = Gpu(NVIDIA, 0, file="/dev/nvidia0", used=1 << 30, accounts=(Account(50, 1 << 30),))
     heir = process(50, 1, 950, devices=frozenset({gpu.file}), mapped=frozenset(mapped))
-    usage = attribute(Inventory((gpu,)), Table([heir], 50, 1000, Sight()), [(50, 300)])
+    usage = attribute(Inventory((gpu,)), ProcessTable([heir], 50, 1000, Visibility()), [(50, 300)])
     assert usage.uses[50].computes == computes

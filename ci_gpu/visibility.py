@@ -3,14 +3,14 @@
 import os
 
 from ci_gpu.files import read_or_empty
-from ci_gpu.model import Sight
+from ci_gpu.model import Visibility
 
 HOST_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, the same on every kernel
 
 
-def sight() -> Sight:
+def visibility() -> Visibility:
     init = read_or_empty("/proc/1/comm")  # with hidepid, PID 1 is hidden like any other user's process
     # A sandboxed machine boots in a PID namespace of its own; systemd leaves a note when it finds a container.
     booted = init == "systemd" and not os.path.exists("/run/systemd/container")
     host = booted or os.readlink("/proc/self/ns/pid") == HOST_NAMESPACE
-    return Sight(whole=host and bool(init), contained=not host and bool(init))
+    return Visibility(complete=host and bool(init), contained=not host and bool(init))

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from ci_gpu.model import Process, Sight
+from ci_gpu.model import Process, Visibility
 
 
-class Table:
+class ProcessTable:
     def __init__(
-        self, processes: Iterable[Process], me: int, taken: int, sight: Sight, threads: Mapping[int, int] | None = None
+        self,
+        processes: Iterable[Process],
+        me: int,
+        taken: int,
+        visibility: Visibility,
+        threads: Mapping[int, int] | None = None,
     ) -> None:
         self.by_pid = {process.pid: process for process in processes}
         self.me = self.by_pid[me]
         self.taken = taken  # when the scan began
-        self.sight = sight
+        self.visibility = visibility
         self.threads = threads or {}  # thread id: PID, for the numbers that a driver gave
         self.listeners: Mapping[int, frozenset[int]] = {}  # by port, of those asked about
         self.visited_since: float | None = None  # over ssh: when the calling job began, or never
@@ -26,8 +31,8 @@ class Table:
     def __iter__(self) -> Iterator[Process]:
         return iter(self.by_pid.values())
 
-    def changed(self, processes: Iterable[Process]) -> Table:
-        table = Table([*self, *processes], self.me.pid, self.taken, self.sight, self.threads)
+    def changed(self, processes: Iterable[Process]) -> ProcessTable:
+        table = ProcessTable([*self, *processes], self.me.pid, self.taken, self.visibility, self.threads)
         table.listeners, table.visited_since = self.listeners, self.visited_since
         return table
 
