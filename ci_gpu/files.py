@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+AT_FDCWD, STATX_BTIME, STATX_SIZE, BTIME_OFFSET = -100, 0x800, 256, 80
+
 
 def read_bytes(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -33,6 +35,19 @@ def list_or_empty(path: str) -> list[str]:
         return sorted(os.listdir(path))
     except OSError:
         return []
+
+
+def birth_time(path: str) -> float | None:
+    """Gives when a file was made, where the system records that: tmpfs does from Linux 5.18. Python has no statx."""
+    import ctypes
+    import struct
+
+    answer = ctypes.create_string_buffer(STATX_SIZE)
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    if not statx or statx(AT_FDCWD, os.fsencode(path), 0, STATX_BTIME, answer):
+        return None
+    seconds, nanoseconds = struct.unpack_from("qI", answer, BTIME_OFFSET)
+    return seconds + nanoseconds / 1e9 if struct.unpack_from("I", answer)[0] & STATX_BTIME else None
 
 
 def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:

@@ -100,13 +100,20 @@ class Segment(NamedTuple):
 
 
 class Container(NamedTuple):
+    """A container, with what its engine says of it. One that no engine describes has only an id and variables."""
+
     id: str
+    shims: tuple[int, ...] = ()  # the PIDs of its processes' parents; Podman has a further one for each `exec`
     engine: tuple[str, ...] = ()  # the command that reaches its engine
+    engine_is_silent: bool = False  # it has an engine, which did not answer
     name: str = ""
     image: str = ""
-    began: int = 0
-    labels: frozenset[str] = frozenset()  # the names alone
-    mounts: tuple[str, ...] = ()
+    stopped: bool = False  # one that waits for an automatic restart is not stopped
+    created: int = 0
+    started: int = 0  # its last `docker start`; automatic restarts do not count
+    labels: Mapping[str, str] = {}
+    mounts: Mapping[str, str] = {}  # the host's path, by the path inside
+    anonymous_volumes: int = 0
     networks: tuple[str, ...] = ()
     ports: frozenset[int] = frozenset()  # published on the host
     gpus: tuple[str, ...] = ()  # as it asked for them
@@ -114,16 +121,39 @@ class Container(NamedTuple):
     removes_itself: bool = False
     stops_by_term: bool = True
     health_check: str = ""
-    env: Mapping[str, str] = {}
+    exec_sessions: int = 0
+    is_ours: bool = False  # this tool runs in it
+    env: Mapping[str, str] = {}  # only the variables that name a job
+
+
+class JobLink(NamedTuple):
+    """Which job something is from. It only names the job, and proves nothing."""
+
+    label: str  # "run 7001234"
+    project: str = ""
+    url: str = ""
+    title: str = ""  # "Nightly / gpu-tests"
+    server: str = ""
+    same_project: bool = False  # as the job that we run in
+
+
+class LoggedJob(NamedTuple):
+    """A job as its runner's log records it."""
+
+    started: int
+    last_written: int  # its end, unless it is still running
+    variables: Mapping[str, str] = {}  # those that name it, as its steps had them
 
 
 class Registration(NamedTuple):
-    """What a GitHub runner's folder says of it."""
+    """What the folder of a GitHub runner or an Azure agent says of it."""
 
-    root: str
-    name: str  # empty when unreadable
-    work: tuple[str, ...]  # the work folder, as configured and with links resolved
-    label: str = ""  # that it puts on its job and service containers
+    root: str = ""
+    name: str = ""  # empty when unreadable
+    work: tuple[str, ...] = ()  # the work folder, as configured and with links resolved
+    text: str = ""  # of its registration file, from which it makes its containers' label
+    logs: str = ""  # their folder, by a path that leads there from here
+    jobs: tuple[LoggedJob, ...] = ()  # oldest first; only those that a verdict may need
 
 
 class Process(NamedTuple):
@@ -133,6 +163,8 @@ class Process(NamedTuple):
     name: str
     state: str = "S"
     group: int = 0
+    session: int = 0
+    terminal: int = 0  # the device number of its controlling terminal
     cpu: int = 0
     dying: bool = False  # in its exit, or with SIGKILL pending
     ignores_term: bool = False
@@ -149,11 +181,9 @@ class Process(NamedTuple):
     cgroup: str = ""
     is_init: bool = False  # PID 1 of some namespace
     env: Mapping[str, str] = {}  # only the variables that name a job
-    wiped: bool = False
-    paths: frozenset[str] = frozenset()  # of a wiped process: its folder, program and mappings
+    overwritten: bool = False  # its environment, as by setproctitle; an empty one is not
+    folder: str = ""  # its working folder, if its environment is overwritten or empty
     registration: Registration | None = None
-    box: Container | None = None  # of a container's shim, which stands for the container
-    undescribed: bool = False  # a shim whose engine did not answer
     pod_name: str = ""
 
     @property
@@ -166,7 +196,7 @@ class Process(NamedTuple):
         return self.state == "D" and (self.dying or self.blocked)
 
     @property
-    def container(self) -> str:
+    def container_id(self) -> str:
         ids = re.findall(r"(?<!conmon-)\b[0-9a-f]{64}\b", self.cgroup)
         return ids[-1] if ids else ""
 

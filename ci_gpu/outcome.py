@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ci_gpu.burn.trial import Trial
-from ci_gpu.judge.holders import Holder
+from ci_gpu.judge.holders import ContainerHolder, Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import Problem, Segment
 
@@ -51,6 +51,14 @@ class Ending(NamedTuple):
     gone: bool = False
 
 
+class ContainerEnding(NamedTuple):
+    """What became of a container that we asked its engine to stop or remove."""
+
+    holder: ContainerHolder  # as we found it
+    stopped: bool = False
+    removed: bool = False
+
+
 class Outcome:
     def __init__(self, command: str, burns: bool, problems: list[Problem]) -> None:
         self.command = command
@@ -58,6 +66,7 @@ class Outcome:
         self.first: View | None = None
         self.last: View | None = None
         self.endings: dict[tuple[int, int], Ending] = {}
+        self.container_endings: dict[str, ContainerEnding] = {}
         self.seconds: dict[str, float] = {}  # of the stages that finished
         self.problems = problems
         self.scratch = Scratch()

@@ -108,14 +108,35 @@ def ports(text: str) -> tuple[int, ...]:
 
 
 def patterns(text: str) -> tuple[str, ...]:
-    """One to a line: commas and blanks mean something in a pattern."""
-    lines = tuple(filter(None, map(str.strip, text.splitlines())))
-    for line in lines:
+    """Takes regular expressions one to a line, or as a list."""
+    found = tuple(dict.fromkeys(pattern for line in text.splitlines() for pattern in _listed_patterns(line.strip())))
+    if not found:
+        raise ValueError("expected a name or a regular expression")
+    for pattern in found:
         try:
-            re.compile(line)
+            re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
-    return lines
+    return found
+
+
+def _listed_patterns(line: str) -> list[str]:
+    """A comma parts two patterns, unless it is escaped, in brackets, or just before a digit (`--gpus 0,1`)."""
+    line = re.sub(r"^- +", "", line)  # as YAML lists them, and next as it does on one line
+    if re.fullmatch(r"\[[^][]*\]", line) and re.search(r"""\w\w\s*,\s*\w\w|^\[\s*["']""", line):
+        line = line[1:-1]
+    entries = re.findall(r"(?:\\.|\[[^][]*\]|\{[^{}]*\}|\([^()]*\)|,(?=\d)|[^,;])+", line)
+    return [re.sub(r"""^(["'])(.+)\1$""", r"\2", entry.strip()) for entry in entries if entry.strip()]
+
+
+def protected(text: str) -> tuple[str, ...]:
+    """Bare words may be a command (`vllm serve`) or a list (`tritonserver vllm`), so both are protected."""
+    found = list(patterns(text))
+    for words in [pattern.split() for pattern in found]:
+        is_list = len(words) > 1 and all(re.fullmatch(r"[A-Za-z][\w-]*", word) for word in words)
+        if is_list and not re.fullmatch(r"python\d*|(ba)?sh|node|java", words[0]):
+            found += [rf"^(\S*python\S* )?(\S*/)?{word}([\s:]|$)" for word in words]  # as a program's name only
+    return tuple(dict.fromkeys(found))
 
 
 def devices(text: str) -> tuple[str, ...]:

@@ -35,6 +35,11 @@ class Declared:
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
 
+    @property
+    def given(self) -> Mapping[str, object]:
+        """The values that are not mere defaults, by name."""
+        return vars(self)
+
 
 def option(default: T, parse: Callable[[str], T], metavar: str, text: str, alias: str = "") -> T:
     return cast(T, Option(default, parse, metavar, text, alias))
@@ -56,16 +61,19 @@ class Settings(Declared):
         "End only what ended CI jobs left (stale), or people's and services' GPU work too (all).",
     )
     protect: tuple[str, ...] = option(
-        (), parsing.patterns, "REGEX", "Never end a process whose command line matches, nor its descendants."
+        (), parsing.protected, "REGEX", "Never end a process whose command line matches, nor its descendants."
     )
     leftover: tuple[str, ...] = option(
-        ("raylet|vllm",), parsing.patterns, "REGEX", "Also list and judge matching processes that hold no GPU."
+        (),
+        parsing.patterns,
+        "REGEX",
+        "Also judge matching processes and containers that hold no GPU, or whose title hides their environment.",
     )
     after_job: bool = switch("This job's work is over: its own processes are leftovers.")
     dry_run: bool = switch("Say what would be ended, and end nothing.")
     term_grace: float = duration(3, "Longest wait after SIGTERM.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_TERM")
     kill_wait: float = duration(5, "Longest wait after SIGKILL.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_KILL")
-    release_timeout: float = duration(120, "Longest wait for memory to come back.")
+    release_timeout: float = duration(120, "Longest wait for memory to come back. By default, less if none does.")
     wait_busy: float = duration(0, "Longest wait for a spared process to free a GPU.")
     driver_timeout: float = option(90.0, parsing.timeout, "SECONDS", "Longest wait for the driver to answer.")
     max_used_mib: float | None = option(
@@ -135,6 +143,8 @@ class Settings(Declared):
     junit: str = option("", str, "PATH", "Write a JUnit XML report.")
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
+
+    fails_only_on_lasting_fault = False  # no option, but set for Slurm's node scripts
 
     def __init__(self, **values: object) -> None:
         super().__init__(**values)

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 
 import ci_gpu
 from ci_gpu.burn.trial import Failure
-from ci_gpu.ci import DISPLAY_SERVERS, GPU_DAEMONS
 from ci_gpu.judge.gate import BUSY, Standing
 from ci_gpu.judge.scope import CUDA, HIP, ROCR
 from ci_gpu.judge.view import View
 from ci_gpu.model import AMD, NVIDIA, Gpu
+from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS
 from ci_gpu.settings import Settings
 
 # Only our package is added: our dependencies must not shadow that Python's, nor the job's folder its PyTorch.
@@ -64,7 +64,7 @@ def obstacle(standing: Standing, view: View) -> Failure | None:
     users = [
         str(holder.process.pid)
         for holder in view.holders
-        if standing.gpu.id in holder.use.sizes and holder.use.computes and not holder.process.box
+        if standing.gpu.id in holder.use.sizes and holder.use.computes
         if not (holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS)
     ]
     users += [] if view.table.visibility.complete else [str(account.number) for account in standing.unowned]

@@ -7,6 +7,7 @@ from collections.abc import MutableMapping
 from contextlib import closing, suppress
 
 from ci_gpu.cancelling import Cancelled, cancellable
+from ci_gpu.commands import slurm_script
 from ci_gpu.credentials import TOKEN, WEBHOOK, Credentials
 from ci_gpu.errors import UsageError
 from ci_gpu.report.compose import compose
@@ -27,6 +28,7 @@ def check(command: str, settings: Settings, environ: MutableMapping[str, str], a
         return publish(fleet.check(command, settings), settings, environ)
     if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
+    settings = settings if command == "burn" else slurm_script.adapted(settings, environ)
     with closing(ThisHost(settings, ahead)) as node, closing(Progress()) as progress:
         if ahead:  # while the drivers and /proc are being read
             node.begin_look()

@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ci_gpu.ci import LISTENER, WORKER
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
 from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Problem, Process, Registration, Visibility
+from ci_gpu.ownership.ci.github import LISTENER, WORKER
 from ci_gpu.process_table import ProcessTable
 from ci_gpu.stages.node import T, Waiting
 
@@ -111,6 +111,8 @@ class DemoNode:
             argv=tuple(words),
             devices=files,
             mapped=files,
+            terminal=0,
+            uid=os.getuid(),
             user="ci",
             cgroup=f"/system.slice/actions.runner.acme.{part.runner}.service",
             env=variables if part.run else {},

@@ -58,7 +58,7 @@ def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
             # Compiling would take a host longer than the check does.
             bytecode = marshal.dumps(loader.get_code(module))
             archive.writestr(f"{stem}.pyc", importlib.util.MAGIC_NUMBER + UNCHECKED_PYC + bytecode)
-        options = {each: getattr(settings, each) for each in TRAVELLING}
+        options = {name: value for name, value in settings.given.items() if name in TRAVELLING}
         archive.writestr(ORDER, json.dumps({"command": name, "settings": options, "caller": caller}))
     unpack = _UNPACK.format(mark=MARK, too_old=TOO_OLD, size=packed.tell())
     return f"exec({unpack!r})\n".encode() + packed.getvalue()

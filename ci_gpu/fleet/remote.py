@@ -49,7 +49,7 @@ def main() -> NoReturn:
     try:
         # A caller adds to what this host's operator protects.
         own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
-        settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"]["protect"])})
+        settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
         with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
             outcome = pipeline.run(order["command"], settings, os.environ, node, lambda _: None)
         answer = json.dumps(json_file.plain(_trimmed(compose(outcome, settings, os.environ, os.uname().nodename))))

@@ -9,5 +9,10 @@ def now() -> int:
     return ticks_at(time.time())
 
 
+def boot_time() -> float:
+    """Gives the time on the wall clock at which this one began."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 def ticks_at(wall_time: float) -> int:
-    return int((time.clock_gettime(time.CLOCK_BOOTTIME) - time.time() + wall_time) * TICKS)
+    return int((wall_time - boot_time()) * TICKS)

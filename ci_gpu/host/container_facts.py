@@ -8,28 +8,36 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from ci_gpu.ci import VARIABLES
 from ci_gpu.host.clock import ticks_at
 from ci_gpu.model import MOST_GPUS, Container
+from ci_gpu.ownership.ci import VARIABLES
 
 _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
 
 
-def container(facts: dict[str, Any], engine: tuple[str, ...], started: int) -> Container:
+def container(facts: dict[str, Any], engine: tuple[str, ...]) -> Container:
     config, host = facts.get("Config") or {}, facts.get("HostConfig") or {}
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     network = facts.get("NetworkSettings") or {}
     bindings = [each for bound in (network.get("Ports") or {}).items() if "tcp" in bound[0] for each in bound[1] or ()]
-    mounts = [each["Source"] for each in facts.get("Mounts") or () if each.get("Source")]
+    mounts, state = facts.get("Mounts") or (), facts.get("State") or {}
+    volumes = [each.get("Name", "") for each in mounts if each.get("Type") == "volume"]
+    created = _moment(facts["Created"])
+    # An automatic restart changes StartedAt too. One by hand resets the count.
+    started = (
+        created if facts.get("RestartCount") else max(created, _moment(state.get("StartedAt") or facts["Created"]))
+    )
     return Container(
         id=facts["Id"],
         engine=engine,
         name=facts["Name"].lstrip("/"),
         image=str(facts.get("ImageName") or config.get("Image") or ""),
-        # A restart by policy is no new beginning. One by hand is, and it resets the count.
-        began=min(started, ticks_at(_moment(facts["Created"]))) if facts.get("RestartCount") else started,
-        labels=frozenset(map(str, config.get("Labels") or ())),
-        mounts=tuple(map(os.path.normpath, mounts)),
+        stopped=not (state.get("Running") or state.get("Restarting") or state.get("Paused")),
+        created=ticks_at(created),
+        started=ticks_at(started),
+        labels={str(name): str(value) for name, value in (config.get("Labels") or {}).items()},
+        mounts={str(each["Destination"]): os.path.normpath(each["Source"]) for each in mounts if each.get("Source")},
+        anonymous_volumes=sum(bool(re.fullmatch("[0-9a-f]{64}", name)) for name in volumes),
         networks=tuple(map(str, network.get("Networks") or ())),
         ports=frozenset(int(str(each["HostPort"])) for each in bindings),
         gpus=tuple(map(str, _gpus(host, env))),
@@ -37,6 +45,7 @@ def container(facts: dict[str, Any], engine: tuple[str, ...], started: int) -> C
         removes_itself=bool(host.get("AutoRemove")),
         stops_by_term=str(config.get("StopSignal") or "TERM").removeprefix("SIG") in ("TERM", "15"),
         health_check=" ".join((config.get("Healthcheck") or {}).get("Test") or ()),
+        exec_sessions=len(facts.get("ExecIDs") or ()),
         env={name: value for name, value in env.items() if name in VARIABLES},
     )
 

@@ -1,4 +1,4 @@
-"""Asks Docker and Podman about the containers that we see running, and has them stop one.
+"""Asks Docker and Podman about their containers, and has them stop or remove one.
 
 Through their own commands, which know the user's sockets and contexts, and are all that Podman usually offers.
 """
@@ -10,73 +10,104 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from ci_gpu import programs
-from ci_gpu.ci import SHIMS
-from ci_gpu.host import container_facts
-from ci_gpu.model import Container, Problem, Process
+from ci_gpu.host import container_facts, containers
+from ci_gpu.host.docker_socket import docker_socket
+from ci_gpu.model import Container, Problem
 from ci_gpu.process_table import ProcessTable
 
-PATIENCE = 3.0  # seconds for an engine to answer
+TIMEOUT = 3.0  # seconds for an engine to answer
 AS_ROOT = "sudo"  # as the first word of an engine's command
+Command = tuple[str, ...]
 
 
 class Engines:
-    def __init__(self, sudo: bool, problems: list[Problem]) -> None:
-        self._sudo, self._problems = sudo, problems
-        self._known: dict[tuple[int, int], Container | None] = {}  # by shim
-        self._failed: set[str] = set()
+    def __init__(self, sudo: bool, with_stopped: bool, problems: list[Problem]) -> None:
+        self._sudo, self._with_stopped, self._problems = sudo, with_stopped, problems
+        self._described: dict[tuple[str, int], Container | None] = {}  # by id, and the start of its first process
+        self._listed: dict[str, set[str]] = {}  # ids, by engine
+        self._complaints: dict[str, str] = {}  # by engine; one that has failed is not asked again
 
-    def describe(self, table: ProcessTable) -> ProcessTable:
-        """The same table, in which each container's shim stands for the container."""
-        shims: dict[str, Process] = {}
-        changed = []
-        for shim in sorted((each for each in table if each.name in SHIMS), key=lambda each: each.key[::-1]):
-            members = [each for each in table.children(shim) if each.state != "Z"]
-            named = re.search(r"\b[0-9a-f]{64}\b", " ".join(shim.argv))
-            # Pods are Kubernetes's, and containerd has other clients than Docker.
-            foreign = SHIMS[shim.name] == "docker" and "moby" not in shim.argv
-            if named and members and not foreign and not any(each.pod for each in members):
-                main = shims.setdefault(named[0], shim)
-                if main is not shim:  # Podman has a further one for each `exec`
-                    changed.append(shim._replace(ppid=main.pid))
-        for engine in SHIMS.values():
-            new = {name: s for name, s in shims.items() if SHIMS[s.name] == engine and s.key not in self._known}
-            if new and engine not in self._failed:
-                self._inspect(engine, new)
-        for shim in shims.values():
-            box = self._known.get(shim.key)
-            changed.append(shim._replace(box=box, env=box.env) if box else shim._replace(undescribed=True))
-        return table.changed(changed)
+    def list_containers(self, docker_is_up: bool) -> None:
+        """Finds those that have no visible process: between two restarts, stopped, or outside our own container."""
+        for engine in ["docker"] * docker_is_up + ["podman"] * self._with_stopped:
+            if self._listed.get(engine, True) and engine not in self._complaints:
+                self._listed[engine] = self._list(engine)
 
-    def _inspect(self, engine: str, shims: dict[str, Process]) -> None:
-        self._known.update(dict.fromkeys((shim.key for shim in shims.values()), None))
+    def describe(self, table: ProcessTable, driver_pids: Collection[int]) -> ProcessTable:
+        """Gives the same table, with its containers."""
+        found = {each.id: each for each in containers.visible(table)}
+        for engine in ("docker", "podman"):
+            its = [
+                c for c in found.values() if c.shims and containers.likely_engine(table.by_pid[c.shims[0]]) == engine
+            ]
+            new = {each.id: each for each in its if (each.id, each.started) not in self._described}
+            unseen = {name: Container(name) for name in self._listed.get(engine, set()) - found.keys()}
+            self._listed[engine] = set(unseen)  # once it has none of those, it is not asked for a list again
+            answers = self._inspect(engine, {**new, **unseen})
+            self._described.update({(name, each.started): answers.get(name) for name, each in new.items()})
+            found.update({name: answers[name] for name in unseen if name in answers})
+            for each in its:
+                known = self._described[each.id, each.started]
+                found[each.id] = known._replace(shims=each.shims) if known else each._replace(engine_is_silent=True)
+        if (ours := containers.our_container_id()) in found:
+            found[ours] = found[ours]._replace(is_ours=True)
+        table = table.replace(extras=table.extras._replace(containers=tuple(found.values())))
+        self._warn(table, driver_pids)
+        return table
+
+    def _list(self, engine: str) -> set[str]:
+        for command in self._commands(engine, pinned=True):
+            result = _run([*command, "ps", "--quiet", "--no-trunc", *["--all"] * self._with_stopped], TIMEOUT)
+            if result.code is None:
+                self._complaints[engine] = result.complaint
+            if not result.code:
+                return set(re.findall(r"(?m)^[0-9a-f]{64}$", result.out))
+        return set()
+
+    def _inspect(self, engine: str, wanted: dict[str, Container]) -> dict[str, Container]:
+        answers: dict[str, Container] = {}
+        if not wanted or engine in self._complaints:
+            return answers
         complaint = f"the {engine} command is not installed"
-        for command in self._commands(engine):
-            result = _run([*command, "container", "inspect", *shims], PATIENCE)
+        for command in self._commands(engine, pinned=any(not each.shims for each in wanted.values())):
+            result = _run([*command, "container", "inspect", *sorted(wanted.keys() - answers.keys())], TIMEOUT)
             try:
                 for facts in json.loads(result.out or "[]"):
-                    shim = shims.pop(facts["Id"])
-                    self._known[shim.key] = container_facts.container(facts, command, shim.started)
+                    answers[facts["Id"]] = container_facts.container(facts, command)
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 result = result._replace(complaint=f"its answer cannot be understood ({type(error).__name__})")
             # "No such container" is an answer: it has just ended, or is another user's engine's.
             complaint = "" if re.search("(?i)no such (container|object)", result.complaint) else result.complaint
-            if not shims or result.code is None:
+            if wanted.keys() <= answers.keys() or result.code is None:
                 break
         if complaint:
-            self._failed.add(engine)
-            message = f"{engine} cannot say whose the running containers are, so they are spared: {complaint}"
-            remedy = f"Check that `{engine} ps` works as this user; add the user to the engine's group, or use --sudo."
-            self._problems.append(Problem(engine, message.rstrip(".?") + ".", remedy))
+            self._complaints[engine] = complaint
+        return answers
 
-    def _commands(self, engine: str) -> list[tuple[str, ...]]:
+    def _commands(self, engine: str, pinned: bool) -> list[Command]:
+        """A Docker context may lead to another host, so containers that we do not see need a `pinned` local socket."""
         if not (program := programs.find(engine)):
             return []
-        socket = _environment().get("DOCKER_HOST") if engine == "docker" else None
-        command = (program, "--host", socket) if socket else (program,)  # sudo would drop the variable
+        names_socket = engine == "docker" and (pinned or "DOCKER_HOST" in _environment())  # sudo drops the variable
+        command = (program, "--host", f"unix://{docker_socket()}") if names_socket else (program,)
         return [command, (AS_ROOT, *command)] if self._sudo else [command]
+
+    def _warn(self, table: ProcessTable, driver_pids: Collection[int]) -> None:
+        """An engine's silence matters only if one of its containers holds a GPU."""
+        for container in (each for each in table.containers.values() if each.engine_is_silent):
+            engine = containers.likely_engine(table.by_pid[container.shims[0]])
+            holds = any(each.devices or each.pid in driver_pids for each in table.inside(container))
+            if holds and (complaint := self._complaints.get(engine)):
+                message = f"{engine} cannot say whose the running containers are, so they are spared: {complaint}"
+                remedy = (
+                    f"Check that `{engine} ps` works as this user; add the user to the engine's group, or use --sudo."
+                )
+                if (problem := Problem(engine, message.rstrip(".?") + ".", remedy)) not in self._problems:
+                    self._problems.append(problem)
 
 
 def _run(argv: list[str], timeout: float) -> programs.Result:
@@ -88,35 +119,49 @@ def _run(argv: list[str], timeout: float) -> programs.Result:
 
 
 def _environment() -> dict[str, str]:
-    """Less any address of a remote engine, whose containers are not the ones that we see."""
+    """Leaves out any address of a remote engine, whose containers are not this host's."""
     remote = [name for name in ("DOCKER_HOST", "CONTAINER_HOST") if not os.environ.get(name, "").startswith("unix:")]
     return {name: value for name, value in os.environ.items() if name not in remote}
 
 
-def begin_stop(box: Container, grace: float, wait: float, for_good: bool, remove: bool) -> Callable[[], str | None]:
-    """Gives a function that waits a second for the end: None while it takes, then what went wrong, if anything."""
-    # Under `always`, a stopped container comes back when the engine restarts.
-    steps: list[tuple[str, ...]] = [("update", "--restart=no")] if for_good and box.restart == "always" else []
-    steps.append(("stop", "-t", str(math.ceil(grace))))
-    steps += [("rm",)] if remove and not box.removes_itself else []
+class Disposal(NamedTuple):
+    """What an engine has done with a container."""
+
+    stopped: bool = False
+    removed: bool = False
+    complaint: str = ""
+
+
+def begin_disposal(
+    container: Container, grace: float, wait: float, for_good: bool, remove: bool
+) -> Callable[[], Disposal | None]:
+    """Gives a function that waits a second for the end, and gives None for as long as it takes."""
+    steps: list[Command] = []
+    if not container.stopped:
+        # Under `always`, a stopped container comes back when the engine restarts.
+        steps += [("update", "--restart=no")] if for_good and container.restart == "always" else []
+        steps.append(("stop", "-t", str(math.ceil(grace))))
+    # Without --force, so that a container that someone has started meanwhile stays.
+    steps += [("rm",)] if remove and not container.removes_itself else []
+    done: list[str] = []
     complaints: list[str] = []
 
     def work() -> None:
-        for step in steps:
-            timeout = PATIENCE + (math.ceil(grace) + wait if step[0] == "stop" else 0)
-            result = _run([*box.engine, *step, box.id], timeout)
+        for verb, *options in steps:
+            timeout = TIMEOUT + (math.ceil(grace) + wait if verb == "stop" else 0)
+            result = _run([*container.engine, verb, *options, container.id], timeout)
             # An old Podman cannot update the policy, and has no daemon to restart.
-            if result.code is None or (
-                result.code and step[0] != "update" and "o such container" not in result.complaint
-            ):
-                complaints.append(f"`{step[0]}` failed: {result.complaint}")
+            may_fail = verb == "update" or "o such container" in result.complaint
+            if result.code is None or (result.code and not may_fail):
+                complaints.append(f"`{verb}` failed: {result.complaint}")
                 break
+            done.append(verb)
 
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
 
-    def outcome() -> str | None:
+    def disposal() -> Disposal | None:
         thread.join(1)
-        return None if thread.is_alive() else "".join(complaints)
+        return None if thread.is_alive() else Disposal("stop" in done, "rm" in done, "".join(complaints))
 
-    return outcome
+    return disposal

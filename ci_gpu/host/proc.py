@@ -54,6 +54,8 @@ def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
         os.fsdecode(head.partition(b" (")[2]),
         state=field[0].decode(),
         group=int(field[2]),
+        session=int(field[3]),
+        terminal=int(field[4]),
         cpu=int(field[11]) + int(field[12]),
         dying=bool(int(field[6]) & PF_EXITING or int(field[28]) & KILL_BIT),
         ignores_term=bool(int(field[30]) & TERM_BIT),
@@ -195,5 +197,4 @@ def _environment(process: Process, folder: str, variables: Collection[str]) -> P
         return process
     if not block and not read_bytes(f"{folder}/cmdline"):  # caught in an exec or its exit: we know nothing
         return process._replace(blocked=True)
-    paths = set(re.findall(r"(?m) (/.*)$", os.fsdecode(read_bytes(f"{folder}/maps"))))
-    return process._replace(wiped=True, paths=frozenset({*paths, _link(f"{folder}/cwd")}))
+    return process._replace(overwritten=bool(block), folder=_link(f"{folder}/cwd"))

@@ -1,4 +1,4 @@
-"""Reads what a GitHub runner keeps about itself in its folder."""
+"""Reads what a GitHub runner or an Azure agent keeps about itself in its folder."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from ci_gpu.files import read_bytes
 from ci_gpu.model import Process, Registration
 
 
-def read_runner_file(root: str) -> tuple[str, dict[str, Any]]:
-    """The text of `.runner`, and its facts with keys in lower case: just-in-time runners capitalise them."""
-    text = read_bytes(f"{root}/.runner").decode("utf-8-sig")
+def read_runner_file(root: str, name: str = ".runner") -> tuple[str, dict[str, Any]]:
+    """Gives the file's text, and its facts with keys in lower case: just-in-time runners capitalise them."""
+    text = read_bytes(f"{root}/{name}").decode("utf-8-sig")
     facts = json.loads(text)
     if not isinstance(facts, dict):
         raise ValueError("not a JSON object")
     return text, {key.lower(): value for key, value in facts.items()}
 
 
-def registration(agent: Process, labelled: bool) -> Registration | None:
-    """Of the runner that this Listener or Worker belongs to. May block."""
+def registration(agent: Process, file_name: str) -> Registration | None:
+    """Reads that of the runner that this Listener or Worker belongs to. May block."""
     try:
         program = os.readlink(f"/proc/{agent.pid}/exe")
         prefix = f"/proc/{agent.pid}/root"  # its files, even in a container
@@ -29,11 +29,11 @@ def registration(agent: Process, labelled: bool) -> Registration | None:
     if not os.path.isabs(program):
         return None
     root = os.path.dirname(os.path.dirname(program))
-    if prefix or not agent.container:  # another user's container has its own files under these paths
+    if prefix or not agent.container_id:  # another user's container has its own files under these paths
         try:
-            text, facts = read_runner_file(prefix + root)
+            text, facts = read_runner_file(prefix + root, file_name)
             work = _work(root, str(facts.get("workfolder") or "_work"))
-            return Registration(root, str(facts.get("agentname") or ""), work, _label(text) if labelled else "")
+            return Registration(root, str(facts.get("agentname") or ""), work, text, f"{prefix}{root}/_diag")
         except (OSError, ValueError):
             pass
     return Registration(root, "", _work(root, "_work"))
@@ -42,10 +42,3 @@ def registration(agent: Process, labelled: bool) -> Registration | None:
 def _work(root: str, folder: str) -> tuple[str, str]:
     path = os.path.normpath(os.path.join(root, folder))
     return path, os.path.realpath(path)
-
-
-def _label(text: str) -> str:
-    """As the runner's DockerCommandManager makes it."""
-    import hashlib  # 3 ms that a host without containers need not spend
-
-    return hashlib.sha256(text.lower().encode()).hexdigest()[:6]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ci_gpu.ci import RUNNER_NAMES, SHIMS, VARIABLES, is_agent
 from ci_gpu.files import list_or_empty, read_or_empty
 from ci_gpu.host import proc
-from ci_gpu.host.clock import now
+from ci_gpu.host.clock import boot_time, now
 from ci_gpu.model import TICKS, Process
+from ci_gpu.ownership.ci import SYSTEMS, VARIABLES, is_ci_program
+from ci_gpu.ownership.known_programs import ENGINE_CLIENTS, SHIMS, is_framework_process
 from ci_gpu.patience import gather
 from ci_gpu.patterns import matcher
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.process_table import Extras, ProcessTable
 from ci_gpu.visibility import visibility
 
 PATIENCE = 2.0  # seconds, for the /proc files of a wedged process
@@ -79,6 +80,9 @@ class Scanner:
         self._read_all = self._read_all if recent else self._swept
         return self
 
+    def has_found(self, name: str) -> bool:
+        return any(process.name == name for process in self._found.values())
+
     def _is_stale(self, numbers: Collection[int]) -> bool:
         """Whether the driver took so long to answer that the sweep is old, or names a process begun since."""
         born = (number not in self._found and proc.owner_of_thread(number) == number for number in numbers)
@@ -98,15 +102,12 @@ class Scanner:
         suspects, self._new = {*listed, *wanted, *self._new, self._me}, set()
         suspects.update(p.pid for p in self._found.values() if p.denied and p.group in owners)
         matches = matcher(patterns)
-        suspects.update(
-            p.pid for p in self._found.values() if p.devices or p.stuck or p.name in SHIMS or is_agent(p) or matches(p)
-        )
-        containers = any(process.name in SHIMS for process in self._found.values())
+        suspects.update(each.pid for each in self._found.values() if _may_need_a_verdict(each) or matches(each))
         known: set[int] = set()
         while True:
             family = self._family(suspects) - known
             self._read(proc.with_devices, family - self._fresh)
-            self._read(lambda process: _with_origins(process, containers), family)
+            self._read(_with_origins, family)
             self._name_users(family)
             known |= family
             table = self._snapshot({number: owner for number, owner in threads.items() if owner})
@@ -154,15 +155,25 @@ class Scanner:
                 del found[pid]
 
     def _snapshot(self, threads: dict[int, int]) -> ProcessTable:
-        return ProcessTable(self._found.values(), self._me, self._taken, visibility(), threads)
+        return ProcessTable(
+            self._found.values(), self._me, self._taken, visibility(), Extras(threads, boot_time=boot_time())
+        )
 
 
-def _with_origins(process: Process, containers: bool) -> Process | None:
+def _may_need_a_verdict(process: Process) -> bool:
+    """Whether it may be a holder, or may say something about one."""
+    if process.devices or process.stuck or process.name in SHIMS or process.name in ENGINE_CLIENTS:
+        return True
+    return is_ci_program(process) or is_framework_process(process)
+
+
+def _with_origins(process: Process) -> Process | None:
     known = proc.with_origins(process, VARIABLES)
-    if known and known.name in RUNNER_NAMES:
+    files = (system.registration_file for system in SYSTEMS if known and system.runs(known))
+    if known and is_ci_program(known) and (file_name := next(files, "")):
         from ci_gpu.host.runner_folder import registration
 
-        return known._replace(registration=registration(known, containers))
+        return known._replace(registration=registration(known, file_name))
     if known and known.pod:
         return known._replace(pod_name=_pod_name(known))
     return known

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import re
 import signal
 import stat
-import struct
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from ci_gpu.files import list_or_empty
+from ci_gpu.files import birth_time, list_or_empty
 from ci_gpu.host.clock import ticks_at
 from ci_gpu.model import Segment
 
 FOLDER = "/dev/shm"
 # Whole names only: people keep data here too, such as torch_weights.pt.
 GENERATED = r"nccl-[A-Za-z0-9]{6}|torch_\d+(_\d+)+|psm_[0-9a-f]{8,}|cuda\.shm(\.[0-9a-f]+)+|sem\.loky-\d+-\w+"
-AT_EMPTY_PATH, STATX_BTIME, STATX_SIZE, BTIME_OFFSET = 0x1000, 0x800, 256, 80
 
 
 def fullness() -> tuple[int, int]:
@@ -35,7 +34,9 @@ def unreferenced() -> list[Segment]:
     for name in list_or_empty(FOLDER):
         if re.fullmatch(GENERATED, name, re.ASCII):
             with suppress(OSError), _alone_with(name) as (file, facts):
-                made = min(facts.st_atime, facts.st_mtime, facts.st_ctime, *_birth(file))
+                made = min(
+                    facts.st_atime, facts.st_mtime, facts.st_ctime, birth_time(f"/proc/self/fd/{file}") or math.inf
+                )
                 found.append(Segment(name, (facts.st_dev, facts.st_ino), facts.st_blocks * 512, ticks_at(made)))
     return found
 
@@ -70,15 +71,3 @@ def _alone_with(name: str) -> Iterator[tuple[int, os.stat_result]]:
         yield file, facts
     finally:
         os.close(file)
-
-
-def _birth(file: int) -> list[float]:
-    """When it was created, where the system records that: tmpfs does from Linux 5.18. Python has no statx."""
-    import ctypes
-
-    answer = ctypes.create_string_buffer(STATX_SIZE)
-    statx = getattr(ctypes.CDLL(None), "statx", None)
-    if not statx or statx(file, b"", AT_EMPTY_PATH, STATX_BTIME, answer):
-        return []
-    seconds, nanoseconds = struct.unpack_from("qI", answer, BTIME_OFFSET)
-    return [seconds + nanoseconds / 1e9] if struct.unpack_from("I", answer)[0] & STATX_BTIME else []

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ci_gpu.judge.health import FAIL, Result, examine
 from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LIVE, PROTECTED
 from ci_gpu.judge.usage import IDLE_BYTES
 from ci_gpu.model import MIB, Account, Fault, Gpu, Visibility
+from ci_gpu.ownership.evidence import Kind
 from ci_gpu.settings import DEFAULT_MAX_USED_MIB, Settings
 
 BUSY, STRANDED, DRIVER, HARDWARE = REASONS = ("busy", "stranded", "driver", "hardware")  # mildest first
@@ -91,7 +91,7 @@ def _access_fault(gpu: Gpu) -> Fault | None:
 
 def is_excused(holder: Holder) -> bool:
     verdict = holder.verdict
-    return (verdict.kind == PROTECTED or (verdict.kind == LIVE and verdict.own)) and not holder.process.dying
+    return (verdict.kind is Kind.PROTECTED or (verdict.kind is Kind.LIVE and verdict.own)) and not holder.process.dying
 
 
 def _total(holders: Sequence[Holder], gpu: Gpu) -> int:

@@ -6,21 +6,21 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LEFTOVER
 from ci_gpu.model import Segment
+from ci_gpu.ownership.evidence import Kind, TreeKey
 from ci_gpu.process_table import ProcessTable
 
 
 def left_by(segments: Sequence[Segment], ended: Iterable[Holder]) -> list[Segment]:
     """Those that a leftover's tree had mapped, and that are younger than the tree."""
-    leftovers = [holder for holder in ended if holder.verdict.kind == LEFTOVER]
-    began: dict[int, int] = {}
+    leftovers = [holder for holder in ended if holder.verdict.kind is Kind.LEFTOVER]
+    began: dict[TreeKey, int] = {}
     for process, verdict, *_ in leftovers:
-        began[verdict.root] = min(process.started, began.get(verdict.root, process.started))
+        began[verdict.tree] = min(process.started, began.get(verdict.tree, process.started))
     since: dict[tuple[int, int], int] = {}
     for process, verdict, *_ in leftovers:
         for file in process.segments:
-            since[file] = min(began[verdict.root], since.get(file, began[verdict.root]))
+            since[file] = min(began[verdict.tree], since.get(file, began[verdict.tree]))
     return [segment for segment in segments if segment.file in since and segment.made >= since[segment.file]]
 
 

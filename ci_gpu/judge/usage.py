@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ci_gpu.judge.scope import by_name
 from ci_gpu.model import AMD, CONTROL_FILES, KFD_FILE, MIB, UVM_FILE, WSL_FILE, Account, Gpu, Inventory, Process
 from ci_gpu.process_table import ProcessTable
 
@@ -19,7 +18,6 @@ class Use(NamedTuple):
     listed: bool = True  # by the driver; if not, it may use only some of these GPUs
     vague: bool = False  # has the driver open, and we cannot tell for which GPU
     guessed: bool = False  # it may be a mere monitor
-    working_on: tuple[str, ...] = ()  # of a container: those of its GPUs that it is seen to use
 
 
 class Usage(NamedTuple):
@@ -54,7 +52,6 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
     for process in others:
         known = {} if process.pid in watchers else suspect
         uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid, set()), known)
-    uses.update({shim.pid: _container(shim, inventory, table, uses) for shim in table if shim.box})
     return Usage(
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(accounts) for each, accounts in unowned.items()},
@@ -122,13 +119,3 @@ def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspe
     if likely := [each for each in ids if each in suspect and (maps or WSL_FILE in files or (opens and suspect[each]))]:
         return Use(dict.fromkeys(likely), listed=False, guessed=not maps)
     return Use(dict.fromkeys(ids, 0), has_context, listed=False)
-
-
-def _container(shim: Process, inventory: Inventory, table: ProcessTable, uses: Mapping[int, Use]) -> Use:
-    """It has the GPUs that it was given, even before it opens one. Its memory is booked to its processes."""
-    assert shim.box
-    inside = [uses[each.pid] for each in table.tree([shim])[1:] if each.pid in uses]
-    working_on = tuple({gpu: 0 for use in inside if use.computes and not use.guessed for gpu in use.sizes})
-    given = [gpu.id for name in shim.box.gpus for gpu in by_name(inventory.gpus, name)]
-    sizes = dict.fromkeys([*given, *working_on], 0)
-    return Use(sizes, bool(working_on) or not inside, listed=False, working_on=working_on)

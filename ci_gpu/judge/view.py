@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from ci_gpu.judge import gate
 from ci_gpu.judge.gate import Standing
-from ci_gpu.judge.holders import Holder, Roll
-from ci_gpu.judge.ownership import Condemned
+from ci_gpu.judge.holders import ContainerHolder, Holder
 from ci_gpu.judge.scope import Scope
+from ci_gpu.judge.targets import TargetSelector
 from ci_gpu.judge.usage import attribute
 from ci_gpu.model import Fault, Inventory
+from ci_gpu.ownership.ci.listener import registration
+from ci_gpu.ownership.evidence import Earlier
 from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
 
@@ -22,6 +24,8 @@ class View(NamedTuple):
     table: ProcessTable
     holders: tuple[Holder, ...]
     targets: tuple[Holder, ...]  # to be ended, in this order
+    containers: tuple[ContainerHolder, ...]
+    container_targets: tuple[ContainerHolder, ...]  # to be stopped or removed
     standings: tuple[Standing, ...]  # of the GPUs in scope
     needed: int  # fit GPUs
     runners: int
@@ -47,15 +51,13 @@ def including(inventory: Inventory, earlier: Inventory) -> Inventory:
     return earlier.spoiled_by(fault)
 
 
-def judge(
-    inventory: Inventory, scope: Scope, table: ProcessTable, settings: Settings, condemned: Condemned, since: int
-) -> View:
-    usage = attribute(inventory, table, condemned)
-    roll = Roll(inventory, scope, table, usage.uses, settings, condemned, since)
-    holders = roll.holders()
+def judge(inventory: Inventory, scope: Scope, table: ProcessTable, settings: Settings, earlier: Earlier) -> View:
+    usage = attribute(inventory, table, earlier.condemned)
+    selector = TargetSelector(inventory, scope, table, usage.uses, settings, earlier)
+    holders, containers = selector.holders(), selector.container_holders()
     on_gpu: Mapping[str, list[Holder]] = {gpu.id: [] for gpu in inventory.gpus}
     for holder in holders:
-        for each in () if holder.process.box else holder.use.sizes:
+        for each in holder.use.sizes:
             on_gpu[each].append(holder)
     standings = tuple(
         gate.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings)
@@ -64,13 +66,15 @@ def judge(
     )
     # Dropping GPUs from an ambiguous scope could hand the job a neighbour's.
     needed = max(settings.min_gpus or 1, len(scope.ids) if scope.ambiguous or not settings.min_gpus else 0)
-    targets = tuple(roll.targets(holders))
-    ports = frozenset({*table.listeners, *(port for holder in holders for port in holder.ports)})
-    github = roll.ownership.github
+    container_targets = selector.container_targets(holders, containers)
+    targets = selector.targets(holders, container_targets)
+    ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})
+    jobs = selector.ownership.context.jobs
     return View(
-        *(inventory, scope, table, tuple(holders), targets, standings, needed),
-        runners=len(github.runners),
-        own_runner=github.mine.folder.root if github.mine else "",
+        *(inventory, scope, table, tuple(holders), tuple(targets), tuple(containers), tuple(container_targets)),
+        *(standings, needed),
+        runners=sum(len(agents) for system, agents in jobs.agents.items() if system.one_job_at_a_time),
+        own_runner=next((registration(job.agent).root for job in jobs.own if job.agent), ""),
         taken_ports=ports,
-        running_since=roll.ownership.running_since() if settings.sweep_shm else 0,
+        running_since=selector.ownership.oldest_running_work() if settings.sweep_shm else 0,
     )

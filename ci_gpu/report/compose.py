@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from ci_gpu import cancelling
 from ci_gpu.judge import lasting, scope
-from ci_gpu.judge.holders import Holder
+from ci_gpu.judge.holders import ContainerHolder, Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA
-from ci_gpu.outcome import BURN, PREFLIGHT, Outcome
+from ci_gpu.outcome import BURN, BY_ENGINE, PREFLIGHT, Outcome
 from ci_gpu.report import text
 from ci_gpu.report.findings import Findings
 from ci_gpu.report.naming import Names
@@ -30,14 +30,19 @@ from ci_gpu.settings import Settings
 
 def compose(outcome: Outcome, settings: Settings, environ: Mapping[str, str], host: str) -> Report:
     passed, gates = _passed(outcome, settings), bool({PREFLIGHT, BURN}.intersection(outcome.stages))
-    code = cancelling.EXIT_STATUS if outcome.cancelled else int(gates and not passed and not settings.warn_only)
+    fails = gates and not passed and not settings.warn_only
+    if settings.fails_only_on_lasting_fault:
+        fails = fails and bool(outcome.finished and outcome.final and lasting.faults(outcome.final, settings))
+    code = cancelling.EXIT_STATUS if outcome.cancelled else int(fails)
     report = Report(outcome.command, host, CLEAN if passed else FAILED, "", code, "")
     names = None
     if outcome.first and outcome.final:
         names = Names(settings.full_details, outcome.first.table, outcome.final.table.taken)
         report = _with_facts(report, outcome, outcome.first, outcome.final, names)
         if outcome.finished:
-            report = _with_verdict(report, outcome.final, settings, environ, exports=gates and outcome.command != BURN)
+            report = _with_verdict(
+                report, outcome, outcome.final, settings, environ, exports=gates and outcome.command != BURN
+            )
     findings = Findings(outcome, settings, names, report, ERROR if code == 1 else WARNING)
     report = report._replace(
         stages=findings.stages,
@@ -59,13 +64,16 @@ def _passed(outcome: Outcome, settings: Settings) -> bool:
     return (view.enough or skipped) and not view.taken_ports
 
 
-def _with_verdict(report: Report, view: View, settings: Settings, environ: Mapping[str, str], exports: bool) -> Report:
+def _with_verdict(
+    report: Report, outcome: Outcome, view: View, settings: Settings, environ: Mapping[str, str], exports: bool
+) -> Report:
     fit = [standing.gpu for standing in view.fit]
     degraded = report.status != FAILED and len(fit) < len(view.standings)
     masks = scope.narrowed(view.scope, fit, environ)
     by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
+    ended = report.killed or any(each.stopped or each.removed for each in outcome.container_endings.values())
     return report._replace(
-        status=DEGRADED if degraded else CLEANED if report.status == CLEAN and report.killed else report.status,
+        status=DEGRADED if degraded else CLEANED if report.status == CLEAN and ended else report.status,
         lasting_faults=lasting.faults(view, settings),
         clean_gpus=tuple(gpu.id for gpu in fit),
         visible_devices=",".join(gpu.uuid for gpu in fit) if by_uuid else next(filter(None, masks.values()), ""),
@@ -93,10 +101,26 @@ def _with_facts(report: Report, outcome: Outcome, first: View, last: View, names
     return report._replace(
         scope=last.scope.source,
         gpus=rows,
-        processes=_processes(outcome, first, last, names),
-        killed=sum(e.gone and not e.refused and not e.holder.process.box for e in outcome.endings.values()),
+        processes=(*_containers(outcome, first, last, names), *_processes(outcome, first, last, names)),
+        killed=sum(e.gone and not e.refused for e in outcome.endings.values()),
         freed_mib=sum(max(drop, 0) for drop in drops),
     )
+
+
+def _containers(outcome: Outcome, first: View, last: View, names: Names) -> tuple[ProcessRow, ...]:
+    """Gives each as we first saw it."""
+    seen: dict[str, ContainerHolder] = {}
+    touched = (each.holder for each in outcome.container_endings.values())
+    for holder in (*first.containers, *first.container_targets, *touched, *last.containers):
+        seen.setdefault(holder.container.id, holder)
+    targets = {holder.container.id for holder in last.container_targets}
+
+    def fate(name: str) -> str:
+        if ending := outcome.container_endings.get(name):
+            return f"ended by {BY_ENGINE}" if ending.stopped or ending.removed else "survived"
+        return "would be ended" if name in targets else "spared"
+
+    return tuple(names.container_row(holder, fate(name)) for name, holder in seen.items())
 
 
 def _processes(outcome: Outcome, first: View, last: View, names: Names) -> tuple[ProcessRow, ...]:
@@ -124,6 +148,8 @@ def _headline(report: Report, outcome: Outcome) -> str:
     headline = headline if total else "There is no GPU to judge."
     if ports := outcome.final.taken_ports:
         headline += f" Port {text.some([str(port) for port in sorted(ports)])} is taken."
+    if stopped := sum(each.stopped for each in outcome.container_endings.values()):
+        headline += f" Stopped {text.count(stopped, 'container')}."
     if report.killed:
         headline += f" Ended {text.count(report.killed, 'process')} and freed {text.amount(report.freed_mib)}."
     return headline

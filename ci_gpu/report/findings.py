@@ -70,11 +70,10 @@ def _forensics(view: View) -> Iterator[Finding]:
 
 
 def _kill(outcome: Outcome, view: View, settings: Settings, names: Names, host: str) -> list[Finding]:
-    untouched = [holder for holder in view.targets if holder.process.key not in outcome.endings]
     tried = KILL in outcome.seconds and not settings.dry_run
     findings = [
-        *kill_findings.ended(outcome.endings.values(), names),
-        *kill_findings.pending(untouched, names, tried),
+        *kill_findings.ended(outcome, names),
+        *kill_findings.pending(outcome, view, names, tried),
         *(() if outcome.cancelled else kill_findings.survivors(outcome, view, names, host)),
     ]
     return findings or ([Finding("leftovers", OK, "Nothing to end.")] if KILL in outcome.seconds else [])

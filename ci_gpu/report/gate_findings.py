@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from ci_gpu.judge.gate import BUSY, HARDWARE, STRANDED, Standing, is_excused
 from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LEFTOVER, LIVE
 from ci_gpu.judge.scope import CUDA, ROCR
 from ci_gpu.judge.view import View
 from ci_gpu.model import NVIDIA, Account, Fault
 from ci_gpu.outcome import VERIFY, Outcome
-from ci_gpu.report import text
+from ci_gpu.ownership.evidence import Kind
+from ci_gpu.report import evidence, remedies, text
 from ci_gpu.report.health_findings import health
 from ci_gpu.report.kill_findings import obstacle
 from ci_gpu.report.naming import Names
@@ -74,10 +74,10 @@ class GateFindings:
         unexplained = standing.counted - sum(holder.use.sizes[gpu.id] or 0 for holder in holders)
         if not holders or (unexplained > standing.limit and all(h.use.sizes[gpu.id] is not None for h in holders)):
             parts.append(self._held_by_nobody(standing, unexplained))
-        causes, remedies = zip(*parts)
+        causes, advice = zip(*parts)
         used = f"{text.size(standing.counted)} is in use, over the limit of {text.size(standing.limit)}"
         message = f"GPU {gpu.id} is not fit: {used}. {_join(*causes)}"
-        remedy = _join(*remedies, self._way_around(standing.crowding))
+        remedy = _join(*advice, self._way_around(standing.crowding))
         return Finding(f"GPU {gpu.id}", self._level, message, remedy, standing.crowding)
 
     def _held_by(self, holder: Holder, gpu: str) -> tuple[str, str]:
@@ -89,20 +89,10 @@ class GateFindings:
         verdict = holder.verdict
         if is_excused(holder):
             return cause, "Its share would not count, but the driver does not say what it is: raise --max-used-mib."
-        if verdict.kind == LEFTOVER:
+        if verdict.kind is Kind.LEFTOVER:
             return cause, "`gpu-hygiene run` and `clean` end it, without --dry-run."
-        if verdict.kind == LIVE:
-            return cause, "To wait for it, set --wait-busy."
-        cause = f"{cause} It was spared: {verdict.evidence}."
-        if verdict.in_doubt:
-            return cause, "End it yourself, or wait for it with --wait-busy."
-        if holder.out_of_reach:
-            return cause, "We end nothing in pods. Delete the pod, if it should go."
-        if not holder.use.seen:
-            return cause, "Ask its owner. We have no permission to signal it: to end it, set --scope all and --sudo."
-        if not holder.endable:
-            return cause, "Other work, or another GPU's, may depend on it, so end it yourself if it should go."
-        return cause, "To end it, set --scope all. To run beside it, name it in --protect."
+        why = evidence.words(verdict, holder.process.pid)
+        return f"{cause} It was spared: {why}.", remedies.for_spared(holder, self._view)
 
     def _held_by_nobody(self, standing: Standing, size: int) -> tuple[str, str]:
         waited = self._outcome.seconds.get(VERIFY, 0)

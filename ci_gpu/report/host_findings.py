@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ci_gpu.judge.gate import BUSY
-from ci_gpu.judge.ownership import LEFTOVER
+from ci_gpu.judge.holders import ContainerHolder, Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import Segment
 from ci_gpu.outcome import Scratch
-from ci_gpu.report import text
+from ci_gpu.ownership.evidence import Kind
+from ci_gpu.report import evidence, text
 from ci_gpu.report.naming import Names
 from ci_gpu.report.value import NOTICE, OK, WARNING, Finding
 
@@ -23,13 +24,17 @@ def ports(view: View, wanted: Sequence[int], names: Names, level: str) -> Iterat
             yield Finding(name, OK, f"Port {port} is free.")
             continue
         # A container comes first: its engine's proxy only listens for it.
-        listeners = sorted((each for each in view.holders if port in each.ports), key=lambda h: not h.process.box)
+        holders: list[ContainerHolder | Holder] = [*view.containers, *view.holders]
+        listeners = [each for each in holders if port in each.ports]
         if not listeners:
             who, remedy = "a process that we cannot see", "Use --sudo to see and end another user's leftover."
-        elif listeners[0].verdict.kind == LEFTOVER:
+        elif listeners[0].verdict.kind is Kind.LEFTOVER:
             who, remedy = names.long(listeners[0]), "`gpu-hygiene clean` ends it, given the same --port."
         else:
-            who, remedy = names.long(listeners[0]), "It was spared. End it yourself, or use another port."
+            why = evidence.words(
+                listeners[0].verdict, listeners[0].process.pid if isinstance(listeners[0], Holder) else 0
+            )
+            who, remedy = f"{names.long(listeners[0])}. It was spared: {why}", "End it yourself, or use another port."
         yield Finding(name, level, f"Port {port} is taken by {who}.", remedy, BUSY)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ci_gpu.judge.gate import BUSY, STRANDED
-from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LEFTOVER
+from ci_gpu.judge.holders import ContainerHolder, Holder
 from ci_gpu.judge.view import View
-from ci_gpu.outcome import Ending, Outcome
+from ci_gpu.outcome import ContainerEnding, Ending, Outcome
+from ci_gpu.ownership.evidence import Kind, TreeKey, Verdict
 from ci_gpu.report import text
 from ci_gpu.report.naming import Names
 from ci_gpu.report.value import NOTICE, WARNING, Finding
@@ -26,11 +26,9 @@ def obstacle(holder: Holder, ending: Ending | None, host: str) -> tuple[str, str
             f"is a zombie that its parent, pid {process.ppid}, has not reaped",
             "End or fix that parent; give a container an init, with `docker run --init`.",
         )
-    if holder.out_of_reach and holder.verdict.kind == LEFTOVER:
+    if holder.out_of_reach and holder.verdict.kind is Kind.LEFTOVER:
         return "is in a pod, and we end nothing in pods", "Delete the pod."
-    if process.box:  # what its engine said is a finding of its own
-        return None
-    if (ending and ending.refused) or (holder.verdict.kind == LEFTOVER and process.denied and not holder.use.seen):
+    if (ending and ending.refused) or (holder.verdict.kind is Kind.LEFTOVER and process.denied and not holder.use.seen):
         return (
             f"belongs to {process.user}, and we have no permission to signal it",
             f"Set --sudo, or end it as root with `sudo kill {process.pid}`.",
@@ -51,49 +49,64 @@ def survivors(outcome: Outcome, view: View, names: Names, host: str) -> Iterator
             yield Finding(f"survivor {holder.process.pid}", WARNING, message, found[1], reason)
 
 
-def ended(endings: Iterable[Ending], names: Names) -> Iterator[Finding]:
-    for tree in _trees(ending.holder for ending in endings if ending.gone and not ending.refused):
-        if tree[0].verdict.own:
-            message = f"This job leaked {_tree(tree, names)}. It was ended."
-            remedy = "Stop it in the step that starts it."
-            yield Finding(f"ended {tree[0].process.pid}", WARNING, message, remedy)
-        else:
-            verb = "Stopped" if tree[0].process.box else "Ended"
-            link = names.job(tree[0])[1]
-            yield Finding(f"ended {tree[0].process.pid}", NOTICE, f"{verb} {_tree(tree, names)}. {link}".strip())
+def ended(outcome: Outcome, names: Names) -> Iterator[Finding]:
+    gone = [ending for ending in outcome.endings.values() if ending.gone and not ending.refused]
+    containers = [ending for ending in outcome.container_endings.values() if ending.stopped or ending.removed]
+    trees = _trees(ending.holder for ending in gone)
+    for ending in containers:
+        container = ending.holder.container
+        what = _with_relatives(ending.holder, trees.pop(container.id, ()), names)
+        verb = "Removed" if not ending.stopped else "Stopped and removed" if ending.removed else "Stopped"
+        finding = _ended(f"container {container.name}", verb, what, ending.holder.verdict, names, ending.stopped)
+        yield finding._replace(message=finding.message + _lost_with_it(ending))
+    for first, *rest in trees.values():
+        yield _ended(str(first.process.pid), "Ended", _with_relatives(first, rest, names), first.verdict, names, True)
 
 
-def pending(targets: Iterable[Holder], names: Names, tried: bool) -> Iterator[Finding]:
-    for tree in _trees(targets):
-        name = f"target {tree[0].process.pid}"
+def _ended(name: str, verb: str, what: str, verdict: Verdict, names: Names, was_running: bool) -> Finding:
+    if verdict.own and was_running:
+        message = f"This job leaked {what}. It was {verb.lower()}."
+        return Finding(f"ended {name}", WARNING, message, "Stop it in the step that starts it.")
+    return Finding(f"ended {name}", NOTICE, f"{verb} {what}. {names.job(verdict)[1]}".strip())
+
+
+def _lost_with_it(ending: ContainerEnding) -> str:
+    container = ending.holder.container
+    if not (ending.stopped and container.removes_itself):
+        return ""
+    volumes = container.anonymous_volumes
+    with_volumes = f", with {text.count(volumes, 'anonymous volume')}" if volumes else ""
+    return f" It was started with --rm, so its engine removed it{with_volumes}."
+
+
+def pending(outcome: Outcome, view: View, names: Names, tried: bool) -> Iterator[Finding]:
+    """Words the targets that we have not touched: in a dry run all, and otherwise those that came too late."""
+    trees = _trees(holder for holder in view.targets if holder.process.key not in outcome.endings)
+    found = []
+    for holder in view.container_targets:
+        container = holder.container
+        if container.id not in outcome.container_endings:
+            what = _with_relatives(holder, trees.pop(container.id, ()), names)
+            found.append((f"container {container.name}", "remove" if container.stopped else "end", what))
+    found += [(str(first.process.pid), "end", _with_relatives(first, rest, names)) for first, *rest in trees.values()]
+    for name, verb, what in found:
         if tried:
-            message = f"{_tree(tree, names)}, keeps coming back."
-            yield Finding(name, WARNING, message, "Stop whatever restarts it.", BUSY)
+            yield Finding(f"target {name}", WARNING, f"{what}, keeps coming back.", "Stop whatever restarts it.", BUSY)
         else:
-            yield Finding(name, NOTICE, f"Would end {_tree(tree, names)}.")
+            yield Finding(f"target {name}", NOTICE, f"Would {verb} {what}.")
 
 
-def _trees(holders: Iterable[Holder]) -> list[list[Holder]]:
-    """Each tree's members, its container or else the one with the most memory first."""
-    trees: dict[int, list[Holder]] = {}
-    tree_of: dict[int, int] = {}
+def _trees(holders: Iterable[Holder]) -> dict[TreeKey, list[Holder]]:
+    """Gives each tree's members, the one with the most memory first."""
+    trees: dict[TreeKey, list[Holder]] = {}
+    tree_of: dict[int, TreeKey] = {}
     for holder in holders:
-        process = holder.process
-        tree_of[process.pid] = tree_of.get(process.ppid) or holder.verdict.root or process.pid
-        trees.setdefault(tree_of[process.pid], []).append(holder)
-    return [
-        sorted(
-            tree,
-            key=lambda each: (
-                not each.process.box,
-                -sum(size or 0 for size in each.use.sizes.values()),
-                not each.holds,
-            ),
-        )
-        for tree in trees.values()
-    ]
+        tree_of[holder.process.pid] = tree_of.get(holder.process.ppid) or holder.verdict.tree
+        trees.setdefault(tree_of[holder.process.pid], []).append(holder)
+    for tree in trees.values():
+        tree.sort(key=lambda each: (-sum(size or 0 for size in each.use.sizes.values()), not each.holds))
+    return trees
 
 
-def _tree(tree: list[Holder], names: Names) -> str:
-    rest = f", with {text.count(len(tree) - 1, 'related process')}" if len(tree) > 1 else ""
-    return names.long(tree[0]) + rest
+def _with_relatives(first: Holder | ContainerHolder, rest: Sequence[Holder], names: Names) -> str:
+    return names.long(first) + (f", with {text.count(len(rest), 'related process')}" if rest else "")

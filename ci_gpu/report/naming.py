@@ -1,12 +1,12 @@
-"""How a report names a process and its job."""
+"""How a report names a process or a container, and its job."""
 
 from __future__ import annotations
 
-from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LEFTOVER, LIVE
-from ci_gpu.model import TICKS
+from ci_gpu.judge.holders import ContainerHolder, Holder
+from ci_gpu.model import TICKS, Container, Process
+from ci_gpu.ownership.evidence import Kind, Verdict
 from ci_gpu.process_table import ProcessTable
-from ci_gpu.report import redact, text
+from ci_gpu.report import evidence, redact, text
 from ci_gpu.report.value import ProcessRow
 
 
@@ -14,70 +14,87 @@ class Names:
     def __init__(self, full: bool, table: ProcessTable, now: int) -> None:
         self._full, self._table, self._now = full, table, now
 
-    def command(self, holder: Holder) -> str:
-        if box := holder.process.box:
-            return f"container {box.name} ({redact.mask(box.image.partition('@')[0])})"
-        return redact.command(holder.process.argv, holder.process.name, self._full)
-
-    def short(self, holder: Holder) -> str:
-        if box := holder.process.box:
-            return f"{self.command(holder)[:-1]}, {box.id[:12]})"
-        place = self.place(holder)
-        return f"{text.shorten(self.command(holder), 200)} (pid {holder.process.pid}{place and f', in {place}'})"
-
-    def place(self, holder: Holder) -> str:
-        """Its pod or container."""
-        process = holder.process
-        shim = self._table.container_of(process)
-        if shim and shim.box:
-            return f"container {shim.box.id[:12]} {shim.box.name} of {shim.box.image.partition('@')[0]}"
-        if process.pod:
-            return f"pod {process.pod_name or process.pod}"
-        return process.container and f"container {process.container[:12]}"
-
-    def long(self, holder: Holder) -> str:
-        """With whose it is."""
-        verdict, job = holder.verdict, self.job(holder)[0]
-        if verdict.own:
-            whose = "left by this job" if verdict.kind == LEFTOVER else "of this job"
-        elif verdict.kind == LEFTOVER:
-            whose = f"left by {job or 'an ended job'}, started {text.age(self.age(holder))} ago"
-        elif verdict.kind == LIVE:
+    def long(self, holder: Holder | ContainerHolder) -> str:
+        """Names it, and says whose it is."""
+        verdict, job = holder.verdict, self.job(holder.verdict)[0]
+        if verdict.own and verdict.kind in (Kind.LEFTOVER, Kind.LIVE):
+            whose = "left by this job" if verdict.kind is Kind.LEFTOVER else "of this job"
+        elif verdict.kind is Kind.LEFTOVER:
+            started = holder.process.started if isinstance(holder, Holder) else holder.container.started
+            whose = f"left by {job or 'an ended job'}, started {text.age(self._age(started))} ago"
+        elif verdict.kind is Kind.LIVE:
             whose = f"of {job or 'a job'}, which is still running"
-        elif holder.process.box:
-            return self.short(holder)
+        elif isinstance(holder, Holder):
+            whose = f"of user {holder.process.user or '?'}" + (f", from {job}" if job else "")
         else:
-            whose = f"of user {holder.process.user or '?'}"
-        return f"{self.short(holder)}, {whose}"
+            return self._short(holder)
+        return f"{self._short(holder)}, {whose}"
 
-    def job(self, holder: Holder) -> tuple[str, str]:
-        """Its label and link. Another repository's name may be a secret."""
-        job = holder.verdict.job
-        if not job:
+    def job(self, verdict: Verdict) -> tuple[str, str]:
+        """Gives its job's name and URL. The names of another repository and its workflows may be secrets."""
+        if not (link := verdict.link):
             return "", ""
-        if job.same_project:
-            return job.label, job.url
-        return (f"{job.label} of {job.project}", job.url) if self._full and job.project else (job.label, "")
-
-    def age(self, holder: Holder) -> int:
-        return max(self._now - holder.process.started, 0) // TICKS
+        title = f" ({redact.mask(link.title)})" if link.title else ""
+        if link.same_project:
+            return link.label + title, link.url
+        return (f"{link.label}{title} of {link.project}", link.url) if self._full and link.project else (link.label, "")
 
     def row(self, holder: Holder, fate: str) -> ProcessRow:
         process, sizes = holder.process, holder.use.sizes
-        job, url = self.job(holder)
-        return ProcessRow(
-            pid=process.pid,
-            parent=process.ppid,
-            user=process.user,
-            state=process.state,
-            age_seconds=self.age(holder),
+        return self._row(holder.verdict, process, process.pid, fate)._replace(
+            age_seconds=self._age(process.started),
             gpus=tuple(sizes),
             memory_mib=None if None in sizes.values() else text.mib(sum(size or 0 for size in sizes.values())),
-            container=self.place(holder),
-            command=self.command(holder),
-            kind=holder.verdict.kind,
-            evidence=holder.verdict.evidence,
+            container=self._place(holder),
+            command=redact.command(process.argv, process.name, self._full),
+        )
+
+    def container_row(self, holder: ContainerHolder, fate: str) -> ProcessRow:
+        """A container has the PID, parent, user and state of its shim, if it has one."""
+        container = holder.container
+        shim = next(filter(None, map(self._table.by_pid.get, container.shims)), Process(0, 0, 0, "", state=""))
+        return self._row(holder.verdict, shim, 0, fate)._replace(
+            age_seconds=self._age(container.started),
+            gpus=holder.gpus,
+            container=_described(container),
+            command=f"container {container.name} ({_image(container)})",
+        )
+
+    def _row(self, verdict: Verdict, process: Process, subject_pid: int, fate: str) -> ProcessRow:
+        job, url = self.job(verdict)
+        return ProcessRow(
+            *(process.pid, process.ppid, process.user, process.state, 0, (), 0, "", ""),
+            kind=(Kind.FOREIGN if verdict.kind is Kind.IN_DOUBT else verdict.kind).value,
+            evidence=evidence.words(verdict, subject_pid),
             job=job,
             job_url=url,
             fate=fate,
+            rule=verdict.evidence.rule,
         )
+
+    def _short(self, holder: Holder | ContainerHolder) -> str:
+        if isinstance(holder, ContainerHolder):
+            return f"container {holder.container.name} ({_image(holder.container)}, {holder.container.id[:12]})"
+        process, place = holder.process, self._place(holder)
+        command = text.shorten(redact.command(process.argv, process.name, self._full), 200)
+        return f"{command} (pid {process.pid}{place and f', in {place}'})"
+
+    def _place(self, holder: Holder) -> str:
+        """Names its pod or container."""
+        process = holder.process
+        if container := self._table.container_of(process):
+            return _described(container)
+        if process.pod:
+            return f"pod {process.pod_name or process.pod}"
+        return process.container_id and f"container {process.container_id[:12]}"
+
+    def _age(self, started: int) -> int:
+        return max(self._now - started, 0) // TICKS
+
+
+def _image(container: Container) -> str:
+    return redact.mask(container.image.partition("@")[0])
+
+
+def _described(container: Container) -> str:
+    return f"container {container.id[:12]}" + (f" {container.name} of {_image(container)}" if container.engine else "")

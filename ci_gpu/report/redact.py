@@ -42,10 +42,18 @@ def mask(text: str) -> str:
 def command(argv: Sequence[str], name: str, full: bool) -> str:
     words = [word for word in argv if word] or [name or "?"]
     if full:
-        return shorten(mask(" ".join(_without_secret_values(words))[:MOST_READ]), FULL_LENGTH)
+        return shorten(_mask_command(" ".join(_without_secret_values(words))[:MOST_READ]), FULL_LENGTH)
+    if title := re.match(r"\[pytest-xdist \w{1,20}\]", words[0]):  # a test's name follows, with its parameters
+        return title[0]
     # A process that has set its own title has it all in the first word.
     words = [*(words[0].split() or ["?"]), *words[1:]]
     return shorten(" ".join(_brief(words[:200])), BRIEF_LENGTH)
+
+
+def _mask_command(line: str) -> str:
+    """A worker's title, such as `tokenspeed::scheduler`, has the shape of a secret's name and value, but is none."""
+    framework, separator, role = line.partition("::") if re.match(r"[\w-]+::", line) else ("", "", line)
+    return mask(framework) + separator + mask(role)
 
 
 def _takes_secret(word: str) -> bool:
@@ -70,7 +78,7 @@ def _brief(words: list[str]) -> list[str]:
     program = os.path.basename(words[0].partition("=")[0]) or "?"
     words = words[1 : words.index("--", 1)] if "--" in words[1:] else words[1:]
     scripts = dict(_scripts(program, words, 0))
-    shown = [shorten(mask(program), 80)]
+    shown = [shorten(_mask_command(program), 80)]
     for place, (before, word) in enumerate(zip(["", *words], words)):
         if _takes_secret(before):
             continue

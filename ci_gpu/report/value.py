@@ -63,6 +63,7 @@ class ProcessRow(NamedTuple):
     job: str
     job_url: str
     fate: str
+    rule: str = ""  # the ownership rule that decided its class
 
 
 class BurnRow(NamedTuple):

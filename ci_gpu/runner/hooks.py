@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ci_gpu import programs
-from ci_gpu.ci import LISTENER
 from ci_gpu.errors import UsageError
 from ci_gpu.files import read_bytes, replace_file
 from ci_gpu.host import clock, proc
 from ci_gpu.model import TICKS
+from ci_gpu.ownership.ci.github import LISTENER
 from ci_gpu.report.console import emit
 from ci_gpu.report.text import sanitise
 from ci_gpu.runner import env_file, hook_script

@@ -1,52 +1,62 @@
-"""Has the engines stop the containers among the targets, while other targets are being signalled."""
+"""Has the engines stop or remove the containers among the targets, while other targets are being signalled."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from ci_gpu.judge.holders import Holder
-from ci_gpu.judge.ownership import LEFTOVER
+from ci_gpu.judge.holders import ContainerHolder, Holder
+from ci_gpu.judge.view import View
 from ci_gpu.model import Problem
-from ci_gpu.outcome import BY_ENGINE, Ending
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.outcome import BY_ENGINE, ContainerEnding, Ending
+from ci_gpu.ownership.evidence import Kind
 from ci_gpu.stages.session import Session
+
+if TYPE_CHECKING:
+    from ci_gpu.host.engines import Disposal
+
+
+def new_container_targets(session: Session, view: View) -> list[ContainerHolder]:
+    return [each for each in view.container_targets if each.container.id not in session.outcome.container_endings]
 
 
 class Stopping:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._stops: list[tuple[Holder, list[Holder], Callable[[], str | None]]] = []
-        self._taken: set[int] = set()
+        self._under_way: list[tuple[ContainerHolder, list[Holder], Callable[[], Disposal | None]]] = []
 
-    def take(self, targets: list[Holder], table: ProcessTable) -> list[Holder]:
-        """Begins to stop the containers, and gives back the targets that are in none of them."""
-        settings, by_pid = self._session.settings, {holder.process.pid: holder for holder in targets}
-        for holder in targets:
-            if (box := holder.process.box) and holder.process.pid not in self._taken:
-                from ci_gpu.host import engines
+    def take(self, targets: list[Holder], view: View) -> list[Holder]:
+        """Begins with the new containers, and gives back the targets that are in none that is being stopped."""
+        for holder in new_container_targets(self._session, view):
+            self._begin(holder, targets, view)
+        containers = (holder.container for holder, _, _ in self._under_way)
+        inside = {each.pid for container in containers for each in view.table.inside(container)}
+        return [holder for holder in targets if holder.process.pid not in inside]
 
-                _, first, *_ = tree = table.tree([holder.process])
-                grace = 0 if first.ignores_term and box.stops_by_term else settings.term_grace
-                left = holder.verdict.kind == LEFTOVER  # someone's own container keeps its policy and its files
-                stop = engines.begin_stop(box, grace, settings.kill_wait, left, left and settings.remove_containers)
-                self._stops.append((holder, [by_pid[each.pid] for each in tree if each.pid in by_pid], stop))
-                self._taken.update(each.pid for each in tree)
-        shims = {holder.process.pid for holder, _, _ in self._stops}
-        return [holder for holder in targets if shims.isdisjoint(each.pid for each in table.lineage(holder.process))]
+    def _begin(self, holder: ContainerHolder, targets: list[Holder], view: View) -> None:
+        from ci_gpu.host import engines
+
+        settings, container = self._session.settings, holder.container
+        members = view.table.inside(container)
+        grace = 0 if members and members[0].ignores_term and container.stops_by_term else settings.term_grace
+        is_leftover = holder.verdict.kind is Kind.LEFTOVER  # anyone else's container keeps its policy and its files
+        remove = is_leftover and settings.remove_containers
+        self._session.outcome.container_endings[container.id] = ContainerEnding(holder)
+        disposal = engines.begin_disposal(container, grace, settings.kill_wait, is_leftover, remove)
+        pids = {each.pid for each in members}
+        self._under_way.append((holder, [each for each in targets if each.process.pid in pids], disposal))
 
     def finish(self) -> None:
         """If an engine fails, the container's processes are left for the next round of signals."""
-        endings = self._session.outcome.endings
-        for holder, members, stop in self._stops:
-            assert holder.process.box
-            name = holder.process.box.name
-            while (complaint := stop()) is None:
+        outcome = self._session.outcome
+        for holder, members, wait_a_second in self._under_way:
+            name = holder.container.name
+            while (disposal := wait_a_second()) is None:
                 self._session.waiting(f"container {name} to stop")
-            if complaint:
-                message = f"The engine could not do all that we asked with container {name}: {complaint}."
+            outcome.container_endings[holder.container.id] = ContainerEnding(holder, disposal.stopped, disposal.removed)
+            if disposal.complaint:
+                message = f"The engine could not do all that we asked with container {name}: {disposal.complaint}."
                 remedy = "Check the engine, then stop and remove the container by hand."
                 self._session.node.problems.append(Problem(f"container {name}", message, remedy))
-            if complaint and not complaint.startswith("`rm`"):
-                endings[holder.process.key] = Ending(holder)
-            else:
-                endings.update({each.process.key: Ending(each, BY_ENGINE, gone=True) for each in members})
+            if disposal.stopped:
+                outcome.endings.update({each.process.key: Ending(each, BY_ENGINE, gone=True) for each in members})

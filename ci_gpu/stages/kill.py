@@ -6,13 +6,13 @@ import signal
 import time
 from collections.abc import Iterable
 
-from ci_gpu.ci import MPS_DAEMON
 from ci_gpu.host import signals
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.model import Problem, Process
 from ci_gpu.outcome import Ending
-from ci_gpu.stages.containers import Stopping
+from ci_gpu.ownership.known_programs import MPS_DAEMON
+from ci_gpu.stages.containers import Stopping, new_container_targets
 from ci_gpu.stages.session import Session
 
 # Seconds that a process found in state D gets, to show that it was only waiting for a disk.
@@ -24,14 +24,14 @@ def kill(session: Session, view: View) -> View:
         return view
     grace_ends = time.monotonic() + session.settings.term_grace
     give_up = grace_ends + session.settings.kill_wait
-    while fresh := _new_targets(session, view):
+    while (fresh := _new_targets(session, view)) or new_container_targets(session, view):
         _end_mps_clients(session, view, fresh)
         stopping = Stopping(session)
-        round_ = _Round(session, stopping.take(fresh, view.table))
+        round_ = _Round(session, stopping.take(fresh, view))
         if round_.terminate(grace_ends):
             # While their parents live, children started since the last look can still be told for what they are.
             view = session.look()
-            round_.add(stopping.take(_new_targets(session, view), view.table))
+            round_.add(stopping.take(_new_targets(session, view), view))
         round_.finish(max(give_up, time.monotonic() + min(session.settings.kill_wait, STUCK_AFTER)))
         began = time.monotonic()
         stopping.finish()
@@ -48,7 +48,7 @@ def _new_targets(session: Session, view: View) -> list[Holder]:
 
 def _end_mps_clients(session: Session, view: View, targets: list[Holder]) -> None:
     daemons = [process for process in view.table if process.name.startswith(MPS_DAEMON)]
-    if not daemons:
+    if not (daemons and targets):
         return
     from ci_gpu.host import mps
 

@@ -8,14 +8,17 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ci_gpu.child import Child
-from ci_gpu.ci import SHIMS
 from ci_gpu.gpus.probe import Probe
 from ci_gpu.host import proc
+from ci_gpu.host.docker_socket import docker_socket
 from ci_gpu.host.scan import Scanner
 from ci_gpu.model import Inventory, Problem
+from ci_gpu.ownership.known_programs import SHIMS
+from ci_gpu.ownership.logs_needed import moments_by_runner
 from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
 from ci_gpu.stages.head_start import HeadStart
+from ci_gpu.visibility import visibility
 
 if TYPE_CHECKING:
     from ci_gpu.host.engines import Engines
@@ -62,6 +65,7 @@ class ThisHost:
             self._become_root()
         swept = self._ahead.scanner() if self._ahead else None
         self._scanner = swept if swept and not self._root else self.call(Scanner.sweep, self._scanner, self._probe.pid)
+        self._list_containers()  # while the driver is being asked
         inventory = self._probe.answer(waiting)
         numbers = inventory.numbers
         listeners = self._listeners()
@@ -70,8 +74,8 @@ class ThisHost:
             wanted = self.call(proc.pids)
         patterns, helper = self._settings.leftover, self._probe.pid
         self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, patterns, helper)
-        table.listeners = listeners
-        return inventory, self._with_containers(table)
+        table = table.replace(extras=table.extras._replace(listeners=listeners)) if listeners else table
+        return inventory, self._with_logs(self._with_containers(table, numbers))
 
     def begin_look(self) -> None:
         if self._probe.pid:
@@ -112,10 +116,28 @@ class ThisHost:
 
         return self.call(ports.listeners, self._settings.port)
 
-    def _with_containers(self, table: ProcessTable) -> ProcessTable:
-        if not any(process.name in SHIMS for process in table):
+    def _list_containers(self) -> None:
+        # Where the host's processes are visible, a socket without its daemon is one that would start the daemon.
+        may_ask = os.access(docker_socket(), os.F_OK if self._root else os.W_OK)
+        docker_is_up = may_ask and (self._scanner.has_found("dockerd") or not visibility().complete)
+        if docker_is_up or self._settings.remove_containers:
+            self._get_engines().list_containers(docker_is_up)
+
+    def _with_containers(self, table: ProcessTable, driver_pids: Collection[int]) -> ProcessTable:
+        if not (self._engines or any(process.name in SHIMS or process.container_id for process in table)):
             return table
+        return self._get_engines().describe(table, driver_pids)
+
+    def _get_engines(self) -> Engines:
         from ci_gpu.host.engines import Engines
 
-        self._engines = self._engines or Engines(bool(self._root), self.problems)
-        return self._engines.describe(table)
+        self._engines = self._engines or Engines(bool(self._root), self._settings.remove_containers, self.problems)
+        return self._engines
+
+    def _with_logs(self, table: ProcessTable) -> ProcessTable:
+        if not (moments := moments_by_runner(table)):
+            return table
+        from ci_gpu.host.runner_logs import with_logged_jobs
+
+        runners = [(table.by_pid[pid], its_moments) for pid, its_moments in moments.items()]
+        return table.replace(self.call(with_logged_jobs, runners))

@@ -28,6 +28,7 @@ def runner(node):
 def _started(engine, node):
     if reason := engine.why_unavailable():
         pytest.skip(reason)
+    node.runners_keep_logs = True  # they say which job a container began in
     return engine(node)
 
 

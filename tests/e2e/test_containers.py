@@ -26,8 +26,10 @@ def kinds(step):
 
 def test_an_ended_jobs_containers_stay_stopped_and_no_other_is_touched(node, gpus, runner, docker):
     old = runner.job()
-    left = docker.run(old, "left", f"{WORK} --restart always -e KEY=hunter2-of-old", gpu=gpus[0], mib=30_000)
-    docker.run(old, "compiling", f"{WORK} --restart always", gpu=gpus[0])
+    left = docker.run(
+        old, "left", f"--label {runner.label} --restart always -e KEY=hunter2-of-old", gpu=gpus[0], mib=30_000
+    )
+    docker.run(old, "compiling", f"{WORK} --restart on-failure", gpu=gpus[0])
     docker.run(old, "no-gpu", WORK)
     old.exit()
     spared = [
@@ -58,7 +60,7 @@ def test_an_ended_jobs_containers_stay_stopped_and_no_other_is_touched(node, gpu
 def test_a_restart_during_this_job_is_no_new_beginning(node, gpu, runner, docker):
     old = runner.job()
     crash = "trap exit TERM; until [ -e /src/crash ]; do sleep 0.05; done; busybox rm /src/crash; exit 1"
-    box = docker.run(old, "looping", f"{WORK} --restart always", gpu=gpu, script=crash)
+    box = docker.run(old, "looping", f"{WORK} --restart on-failure", gpu=gpu, script=crash)
     old.exit()
     job = runner.job()
     job.step("touch crash")
@@ -70,7 +72,7 @@ def test_a_restart_during_this_job_is_no_new_beginning(node, gpu, runner, docker
 def test_starting_an_old_container_by_hand_is_a_new_beginning(node, gpu, runner, docker):
     old = runner.job()
     docker.run(old, "reused", WORK, gpu=gpu)
-    docker.run(old, "tied-by-variables", "-e RUNNER_NAME -e GITHUB_RUN_ID", gpu=gpu)
+    docker.run(old, "tied-by-variables", "-e RUNNER_TRACKING_ID", gpu=gpu)
     old.exit()
     job = runner.job()
     docker("restart reused", job)
@@ -163,7 +165,7 @@ def test_a_persons_container_is_named_and_stopped_only_under_scope_all(node, gpu
 
 def test_dry_run_then_removal_which_leaves_volumes(node, gpu, runner, docker):
     old = runner.job()
-    box = docker.run(old, "left", f"{WORK} --restart always -v weights:/named -v /nameless", gpu=gpu, mib=30_000)
+    box = docker.run(old, "left", f"{WORK} --restart on-failure -v weights:/named -v /nameless", gpu=gpu, mib=30_000)
     docker.run(old, "removes-itself", f"{WORK} --rm", gpu=gpu, script="exec sleep 9999")
     old.exit()
     job, before, volumes = runner.job(), box.facts, docker("volume ls -q").split()

@@ -17,7 +17,7 @@ from tests.sim.engines import SOCKET
 @pytest.fixture
 def left(gpu, runner, docker):
     old = runner.job()
-    box = docker.run(old, "left", "-v $GITHUB_WORKSPACE:/src --restart always", gpu=gpu, mib=30_000)
+    box = docker.run(old, "left", "-v $GITHUB_WORKSPACE:/src --restart on-failure", gpu=gpu, mib=30_000)
     old.exit()
     return box
 
@@ -74,7 +74,7 @@ def test_cancelling_during_a_stop_leaves_nothing_of_roots(node, gpu, runner, doc
 def test_what_an_engine_fails_to_stop_gets_signals(node, gpu, docker):
     runner = node.runner(uid=ROOT)
     old = runner.job()
-    box = docker.run(old, "left", "-v $GITHUB_WORKSPACE:/src --restart always", gpu=gpu, mib=30_000)
+    box = docker.run(old, "left", "-v $GITHUB_WORKSPACE:/src --restart on-failure", gpu=gpu, mib=30_000)
     old.exit()
     node.files.write("/sim/real/docker", "")
     node.init.bind(find("docker"), "/sim/real/docker")
@@ -105,7 +105,7 @@ def test_without_containers_no_engine_is_asked(node, gpu, runner):
     plain, job = runner.leftover(gpu), runner.job()
     assert_ended(job.tool("run --scope all"), plain)
     assert not node.files("/tmp/asked").exists()
-    node.container(client="moby")
+    node.container(client="moby-165536.165536")  # as under userns-remap
     job.tool("run")
     assert node.files("/tmp/asked").exists()
 
@@ -138,6 +138,13 @@ def test_a_pod_is_only_reported(node, gpu):
 def test_gpus_and_ports_that_the_private_engine_cannot_give(host, gpus):
     ports = {"80/tcp": [{"HostPort": "8000"}], "53/udp": [{"HostPort": "5353"}], "22/tcp": None}
     config = {"Env": ["NVIDIA_VISIBLE_DEVICES=2,3"]}
-    facts = {"Id": "ab", "Name": "/x", "Config": config, "HostConfig": host, "NetworkSettings": {"Ports": ports}}
-    box = container(facts, ("docker",), 0)
-    assert (box.gpus, box.ports) == (gpus, {8000})
+    facts = {
+        "Id": "ab",
+        "Name": "/x",
+        "Created": "2026-01-02T03:04:05.678901234Z",
+        "Config": config,
+        "HostConfig": host,
+        "NetworkSettings": {"Ports": ports},
+    }
+    found = container(facts, ("docker",))
+    assert (found.gpus, found.ports) == (gpus, {8000})

@@ -9,7 +9,7 @@ WORK = "-v $GITHUB_WORKSPACE:/src"
 def test_an_ended_jobs_container_stays_stopped_and_no_other_is_touched(node, gpu, podman):
     runner = node.runner(uid=ROOT)
     old = runner.job()
-    left = podman.run(old, "left", f"{WORK} --restart always", gpu=gpu, mib=30_000)
+    left = podman.run(old, "left", f"{WORK} --restart on-failure", gpu=gpu, mib=30_000)
     podman.run(old, "compiling", WORK, gpu=gpu)
     podman.run(old, "kept", f"{WORK} --label gpu-hygiene.keep", gpu=gpu)
     podman.run(old, "entered", WORK, gpu=gpu)
@@ -25,7 +25,9 @@ def test_an_ended_jobs_container_stays_stopped_and_no_other_is_touched(node, gpu
 
 
 def test_roots_containers_are_reached_through_sudo(node, gpu, runner, podman, sudoers):
-    podman.run(node.init, "left", f"-v {runner.work}:/src --restart always", gpu=gpu, mib=30_000)
+    old = runner.job()
+    podman.run(node.init, "left", f"-v {runner.work}:/src --restart on-failure", gpu=gpu, mib=30_000)
+    old.exit()
     step = runner.job().tool("run --sudo --remove-containers")
     assert_fit(step, "cleaned")
     assert (alerts(step), podman("ps -aq")) == ("", "")

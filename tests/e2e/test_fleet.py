@@ -259,11 +259,13 @@ def test_what_is_meant_for_the_runners_own_node_is_left_out(node, gpu, runner):
 @pytest.mark.parametrize("theirs", [{"RUNNER_NAME": "other-head", "GITHUB_RUN_ID": "9"}, {"BUILDKITE_JOB_ID": "9"}])
 def test_another_heads_ranks_are_not_taken_for_a_gone_runners(node, gpu, sudoers, theirs, in_a_job):
     fleet(node, {"gpu01": ""})
-    node.service("buildkite-agent start")
+    agent = node.service("buildkite-agent start")
     login = {"SSH_CONNECTION": "a 1 b 2", "SSH_TTY": "/dev/pts/0"}
     detached = node.init.start("python3 rank.py", env={**theirs, **login}).use(gpu, 100)
     contained = node.container().enter("python3 rank.py", env=theirs).use(gpu, 100)
-    local = node.init.start("python3 left.py", env=dict.fromkeys(theirs, "8")).use(gpu, 100)
+    job = agent.start("bash", env={"BUILDKITE_JOB_ID": "8"})
+    local = job.start("python3 left.py").use(gpu, 100)
+    job.exit()
     node.tick()
     node.login(CI).tool("clean gpu01 --sudo", env={"RUNNER_NAME": "head", "GITHUB_RUN_ID": "55"} if in_a_job else {})
     assert (detached.alive, contained.alive, local.alive) == (True, True, False)

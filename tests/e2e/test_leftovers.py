@@ -39,24 +39,15 @@ def test_a_wiped_environment_in_the_runners_cgroup(gpus, runner):
     assert_ended(runner.job().tool("run"), left)
 
 
-@pytest.mark.parametrize("tie", ["variables", "folder", "program", "mapping"])
-def test_each_tie_to_a_runner_started_by_hand(node, gpu, tie):
-    runner = node.runner(parent=node.login(CI))
+@pytest.mark.parametrize("where", ["a login", "a container"])
+@pytest.mark.parametrize("mark", ["its id", "a worker's title"])
+def test_a_runner_that_is_no_service(node, gpu, where, mark):
+    runner = node.runner(parent=node.login(CI) if where == "a login" else node.container("tini", uid=CI).init)
     job = runner.job()
-    program = f"{runner.work}/venv/bin/python3" if tie == "program" else "python3"
-    left = job.start(f"{program} serve.py", cwd=None if tie == "folder" else "/", session=True).use(gpu)
-    if tie == "mapping":
-        node.files.write(f"{runner.work}/venv/libtorch.so", "code")
-        left.map(f"{runner.work}/venv/libtorch.so")
-    if tie != "variables":
+    left = job.start("python3 serve.py" if mark == "its id" else "VLLM::EngineCore", cwd="/").use(gpu)
+    if mark != "its id":
         left.wipe_environment()
     job.exit()
-    assert_ended(runner.job().tool("run"), left)
-
-
-def test_a_runner_that_lives_in_a_container(node, gpus):
-    runner = node.runner(parent=node.container("tini", uid=CI).init)
-    left = runner.leftover(gpus[0]).wipe_environment()
     assert_ended(runner.job().tool("run"), left)
 
 
@@ -71,10 +62,14 @@ def test_a_neighbour_runners_leftover(node, gpu, runner, now):
     assert_ended(runner.job().tool("run"), left)
 
 
-def test_a_leftover_from_before_the_runner_restarted(node, gpu, runner):
-    left = runner.leftover(gpu).wipe_environment()
+def test_leftovers_from_before_the_runner_restarted(node, gpu, runner):
+    node.runners_keep_logs = True
+    job = runner.job()
+    worker = job.start("VLLM::EngineCore").use(gpu).wipe_environment()
+    without_variables = job.start("python3 train.py", env=dict.fromkeys(job.env)).use(gpu)
+    job.exit()
     runner.stop()
-    assert_ended(node.runner(runner.name).job().tool("run"), left)
+    assert_ended(node.runner(runner.name).job().tool("run"), worker, without_variables)
 
 
 def test_an_earlier_matrix_job_of_the_same_run(gpu, runner):

@@ -59,8 +59,8 @@ def jenkins(node):
     )
 
 
-def left_by(job, gpu):
-    process = job.start("python3 train.py").use(gpu)
+def left_by(job, gpu, command="python3 train.py"):
+    process = job.start(command).use(gpu)
     job.exit()
     return process
 
@@ -113,7 +113,7 @@ def test_a_job_of_gitlabs_docker_executor_descends_from_no_agent_and_is_spared(n
 
 def test_an_engine_that_wiped_its_variables_is_known_by_the_agents_service(node, gpu):
     agent = buildkite(node)
-    engine = left_by(agent.job(1), gpu).wipe_environment()
+    engine = left_by(agent.job(1), gpu, "VLLM::EngineCore").wipe_environment()
     assert (agent.job(2).tool("run").code, engine.alive) == (0, False)
 
 
@@ -143,7 +143,10 @@ def slurm_job(node, request):
 
 def test_a_slurm_job_lives_while_its_step_daemon_does(node, slurm_job):
     gpus, ended = node.nvidia(2), slurm_job(11)
-    stale, live = left_by(ended, gpus[0]).wipe_environment(), detached(slurm_job(12), gpus[1]).wipe_environment()
+    stale, live = (
+        left_by(ended, gpus[0], "ray::Trainer").wipe_environment(),
+        detached(slurm_job(12), gpus[1]).wipe_environment(),
+    )
     ended.parent.exit()
     step = node.login(ROOT).tool("run --scope all")
     assert (step.code, stale.alive, live.alive) == (1, False, True)

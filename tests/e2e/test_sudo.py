@@ -13,7 +13,10 @@ pytestmark = pytest.mark.usefixtures("sudoers")
 
 def roots_leftover(node, runner, gpu):
     """As sudo leaves one: in the runner's service, with none of the job's variables."""
-    return node.init.start("python3 train.py", uid=ROOT, cgroup=runner.cgroup).use(gpu)
+    job = runner.job()
+    left = node.init.start("python3 train.py", uid=ROOT, cgroup=runner.cgroup).use(gpu)
+    job.exit()
+    return left
 
 
 def helpers(node):

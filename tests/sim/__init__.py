@@ -4,7 +4,7 @@
         gpus = node.nvidia(2)                       # or node.amd(2); node.driver injects faults
         runner = node.runner()
         old_job = runner.job()
-        leftover = old_job.start("python3 train.py").use(gpus[0], 30_000).wipe_environment()
+        leftover = old_job.start("VLLM::EngineCore").use(gpus[0], 30_000).wipe_environment()
         old_job.exit()
         step = runner.job().tool("run --junit $OUT/junit.xml")      # or .step("any shell script")
         assert (step.code, step.outputs["status"], leftover.alive) == (0, "cleaned", False)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import time
 import uuid
 
-from .process import Process
+from .process import Process, until
 
 TICK = 0.011  # start times in /proc count hundredths of a second
 
@@ -41,6 +43,8 @@ class Runner:
         workspace = f"{self.work}/{project}/{project}"
         self.node.files.folder(workspace, owner=self.uid)
         self.node.tick()
+        if self.node.runners_keep_logs:
+            until(lambda: not self.node.files(self._log_path()).exists(), "a second that has no log yet")
         worker = self.listener.start(f"{self.folder}/bin/Runner.Worker spawnclient 105 108")
         worker.children_cwd = workspace
         worker.env.update(
@@ -60,7 +64,26 @@ class Runner:
             RUNNER_WORKSPACE=f"{self.work}/{project}",
         )
         worker.env.update(env or {})
+        if self.node.runners_keep_logs:
+            self._log(worker)
         return worker
+
+    def _log_path(self) -> str:
+        return time.strftime(f"{self.folder}/_diag/Worker_%Y%m%d-%H%M%S-utc.log", time.gmtime())
+
+    def _log(self, worker: Process) -> None:
+        """As the real runner does, make the job's log now, and write to it last when the job ends."""
+        names = ("run_id", "repository", "server_url", "workflow")
+        context = [{"k": name, "v": worker.env[f"GITHUB_{name.upper()}"]} for name in names]
+        message = {"jobDisplayName": worker.env["GITHUB_JOB"], "contextData": {"github": {"t": 2, "d": context}}}
+        path, end = self._log_path(), worker.exit
+        self.node.files.write(path, f"[INFO Worker] Job message:\n {json.dumps(message, indent=2)}\n", owner=self.uid)
+
+        def log_and_end() -> None:
+            os.utime(self.node.files(path), (time.time(),) * 2)
+            end()
+
+        worker.exit = log_and_end
 
     def leftover(self, gpu, mib: int = 30_000, command: str = "python3 train.py", **how) -> Process:
         """Run a job that ends and leaves one process on `gpu`. `how` is as for `Process.use`."""

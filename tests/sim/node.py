@@ -57,6 +57,8 @@ def python_folders() -> set[Path]:
 class Node:
     """Of the machine's files it sees the system, Python and the checkout, read-only, and `share`, writable."""
 
+    runners_keep_logs = False  # a log is named by the second, so with them a runner begins at most one job in each
+
     def __init__(self, share=()) -> None:
         self.processes, self.steps, self.memory = [], [], Memory()
         self.numbers = itertools.count(1)

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from ci_gpu.gpus import amd, kernel_log
 from ci_gpu.host import proc
 from ci_gpu.judge.health import examine
-from ci_gpu.judge.slurm import Slurm
-from ci_gpu.model import Process, Visibility
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.model import Process
+from ci_gpu.ownership.ci.slurm import Slurm
 from tests.sim.amd import Amd
 from tests.sim.files import Files
 from tests.sim.memory import Memory
@@ -56,18 +55,22 @@ def test_arguments_and_variables_come_back_byte_for_byte(word, value):
     with subprocess.Popen(["/bin/sh", "-c", "echo; read _", word, "end"], env=env, stdin=-1, stdout=-1) as child:
         child.stdout.readline()
         found = proc.with_origins(proc.with_devices(proc.basics(child.pid)), {"JOB"})
-    assert (found.argv[3:], found.env, found.wiped) == ((os.fsdecode(word), "end"), {"JOB": os.fsdecode(value)}, False)
+    assert (found.argv[3:], found.env, found.overwritten) == (
+        (os.fsdecode(word), "end"),
+        {"JOB": os.fsdecode(value)},
+        False,
+    )
 
 
 @seeded
 @given(cgroups)
-def test_any_cgroup_gives_parts_of_itself_and_no_running_slurm_job_is_invented(cgroup):
-    me, process = Process(1, 0, 0, "init"), Process(2, 1, 1, "python3", cgroup=cgroup)
-    assert process.container in cgroup
+def test_any_cgroup_gives_parts_of_itself_and_no_slurm_job_is_invented(cgroup):
+    process = Process(2, 1, 1, "python3", cgroup=cgroup)
+    assert process.container_id in cgroup
     assert process.service in cgroup
     assert process.pod in cgroup.replace("_", "-")
-    tie = Slurm(ProcessTable([me, process], 1, 2, Visibility()), []).tie(process)
-    assert not tie or ("slurm" in cgroup and not tie.own and tie.job.label.isprintable())
+    job = Slurm().cgroup_job_id(process)
+    assert not job or ("slurm" in cgroup and job in cgroup)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_any_cgroup_gives_parts_of_itself_and_no_running_slurm_job_is_invented(c
 )
 def test_each_engines_cgroups(path, container, pod):
     process = Process(2, 1, 1, "python3", cgroup=path)
-    assert (process.container, process.pod) == (container, pod)
+    assert (process.container_id, process.pod) == (container, pod)
 
 
 @seeded

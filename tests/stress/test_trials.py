@@ -82,7 +82,7 @@ def test_without_any_stream_the_verdict_and_the_reports_stand(gpu, runner, strea
 
 @pytest.mark.parametrize("level", [1, 2])
 def test_under_hidepid_our_own_leftovers_go_and_hidden_memory_is_not_stranded(node, gpu, runner, level):
-    left = runner.leftover(gpu).wipe_environment()
+    left = runner.leftover(gpu, command="VLLM::EngineCore").wipe_environment()
     hidden = node.login(ALICE).start("python3 thesis.py").use(gpu)
     node.mount_proc(node.init, options=f"hidepid={level}")
     assert_unfit(runner.job().tool(f"run --scope all {NO_WAIT}"), "busy")
@@ -102,7 +102,7 @@ def test_seccomp_refuses_pidfds(gpu, runner, calls, error):
 @pytest.mark.parametrize("utf8", [None, 0], ids=["as Python likes", "strict ASCII"])
 def test_the_c_locale_with_names_beyond_ascii(node, gpu, utf8):
     runner = node.runner("läufer-训", parent=node.login(CI))
-    left = runner.leftover(gpu, command="entraîner\udcff").wipe_environment()
+    left = runner.leftover(gpu, command="ray::entraîner\udcff").wipe_environment()
     kept = runner.leftover(gpu, command="python3 caché.py")
     env = {"LC_ALL": "C", "PYTHONUTF8": utf8}
     step = runner.job().tool("run --protect caché --junit $OUT/junit.xml --json $OUT/résumé.json", env=env)
@@ -123,6 +123,6 @@ def test_a_process_whose_proc_files_block_is_spared_and_holds_nothing_up(node, g
         assert (left.alive, wedged.alive) == (False, True)
     if holds:
         assert_unfit(step, "busy")
-        assert "do not answer" in alerts(step)
+        assert "cannot be read" in alerts(step)
     else:
         assert_fit(step, "cleaned")

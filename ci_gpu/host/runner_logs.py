@@ -1,0 +1,98 @@
+"""Reads from a runner's own logs when its jobs ran, and which they were.
+
+Each job has a log, `_diag/Worker_<date>-<time>-utc.log`, made at its start and last written at its end. A log may hold
+private text, so only the fields that name the job are kept.
+"""
+
+from __future__ import annotations
+
+import bisect
+import calendar
+import json
+import os
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ci_gpu.files import birth_time, list_or_empty
+from ci_gpu.host.clock import ticks_at
+from ci_gpu.model import LoggedJob, Process
+from ci_gpu.patience import gather
+
+TIMEOUT = 2.0  # seconds, for a dead network mount
+PAGE_BYTES = 8 << 20  # at this size the runner goes on in a new file
+_NAME = re.compile(r"Worker_(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)(\d\d)-utc\.log", re.ASCII)
+_VARIABLES = ("run_id", "repository", "server_url", "workflow")
+
+
+def with_logged_jobs(runners: Sequence[tuple[Process, Collection[int]]]) -> list[Process]:
+    """Gives each runner with the last job that it had begun at each of its moments, and with its latest."""
+    folders: dict[str, set[int]] = {}
+    for runner, moments in runners:
+        folders.setdefault(_folder(runner), set()).update(moments)
+    jobs = gather(lambda folder: _jobs(folder, folders[folder]), folders, TIMEOUT)
+    return [
+        runner._replace(registration=runner.registration._replace(jobs=jobs.get(_folder(runner), ())))
+        for runner, _ in runners
+        if runner.registration
+    ]
+
+
+def _folder(runner: Process) -> str:
+    assert runner.registration
+    return runner.registration.logs
+
+
+def _jobs(folder: str, moments: Collection[int]) -> tuple[LoggedJob, ...]:
+    names = [name for name in list_or_empty(folder) if _time_in(name) is not None]
+    starts = [ticks_at(_time_in(name) or 0) for name in names]
+    # A name gives only the second, so the job at a moment may be the one before. The latest shows that there are logs.
+    places = {bisect.bisect_right(starts, moment) - back for moment in moments for back in (1, 2)} | {len(names) - 1}
+    jobs = []
+    for place in sorted(places - {-1, -2}):
+        with suppress(OSError):
+            jobs.append(_job(folder, names, place))
+    return tuple(jobs)
+
+
+def _time_in(name: str) -> int | None:
+    with suppress(ValueError):
+        if match := _NAME.fullmatch(name):
+            return calendar.timegm(tuple(map(int, match.groups())))
+    return None
+
+
+def _job(folder: str, names: list[str], place: int) -> LoggedJob:
+    path, second = f"{folder}/{names[place]}", _time_in(names[place]) or 0
+    # Unless the file's birth time says better, a job is taken to begin at the end of the second in its name.
+    started = min(max(birth_time(path) or second + 1, second), second + 1)
+    ended = os.stat(path).st_mtime
+    message = _job_message(path)
+    while not message and place and os.stat(f"{folder}/{names[place - 1]}").st_size >= PAGE_BYTES:
+        place -= 1
+        message = _job_message(f"{folder}/{names[place]}")
+    return LoggedJob(ticks_at(started), ticks_at(ended), job_variables(message))
+
+
+def _job_message(path: str) -> str:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as log:
+        return (log.read(PAGE_BYTES) or b"").partition(b"Job message:")[2].decode(errors="replace")
+
+
+def job_variables(message: str) -> dict[str, str]:
+    """Gives the GITHUB_* variables that name the job, from as much of its message as can be read."""
+    with suppress(LookupError, TypeError):
+        context = {each["k"]: each["v"] for each in _field(message, "contextData")["github"]["d"]}
+        found = {f"GITHUB_{name.upper()}": context.get(name) for name in _VARIABLES}
+        found["GITHUB_JOB"] = _field(message, "jobDisplayName")
+        return {name: value for name, value in found.items() if isinstance(value, str)}
+    return {}
+
+
+def _field(message: str, name: str) -> Any:
+    """The runner blots secrets out of the message, which may spoil it as JSON, so each field is decoded alone."""
+    with suppress(ValueError, RecursionError):
+        if key := re.search(rf'"{name}":\s*', message):
+            return json.JSONDecoder().raw_decode(message, key.end())[0]
+    return None

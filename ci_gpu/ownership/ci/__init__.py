@@ -1,0 +1,52 @@
+"""The CI systems that the rules know. To add one, write its file and list it here."""
+
+from __future__ import annotations
+
+import re
+
+from ci_gpu.model import JobLink, Process
+from ci_gpu.ownership.ci.azure import Azure
+from ci_gpu.ownership.ci.buildkite import Buildkite
+from ci_gpu.ownership.ci.gitea import Gitea
+from ci_gpu.ownership.ci.github import GitHub
+from ci_gpu.ownership.ci.gitlab import GitLab
+from ci_gpu.ownership.ci.jenkins import Jenkins
+from ci_gpu.ownership.ci.slurm import Slurm
+from ci_gpu.ownership.ci.system import CiSystem, Environment, program_names
+
+# A CI job may submit a Slurm job, or the reverse. Where a process has the variables of both, the first names it.
+SYSTEMS: tuple[CiSystem, ...] = (GitHub(), Azure(), GitLab(), Buildkite(), Jenkins(), Gitea(), Slurm())
+
+# Nearly every CI system sets the first. The others are those of the systems that do not.
+_IN_CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
+JOB_VARIABLES = frozenset(
+    (*_IN_CI, *(name for system in SYSTEMS for name in (system.id_variable, *system.other_variables) if name))
+)
+# All that is kept of a process's environment.
+VARIABLES = JOB_VARIABLES | {"SSH_CONNECTION", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"}
+
+_PROGRAMS = re.compile("|".join(system.programs for system in SYSTEMS))
+_SCRIPTS = {script for system in SYSTEMS for script in system.scripts}
+
+
+def is_ci_program(process: Process) -> bool:
+    """Whether it is a CI agent, one of its helpers, or the script that starts one."""
+    if any(map(_PROGRAMS.fullmatch, program_names(process))):
+        return True
+    return len(process.argv) > 1 and process.argv[1].rpartition("/")[2] in _SCRIPTS
+
+
+def names_a_job(env: Environment) -> bool:
+    """Whether these are the variables of a job in a CI system that we know."""
+    return any(system.job_id(env) or system.job_names(env) for system in SYSTEMS)
+
+
+def is_from_ci(env: Environment) -> bool:
+    """Whether these variables come from some CI job, on any host and in any system."""
+    return bool(env) and (
+        any(env.get(name, "").lower() not in ("", "0", "false") for name in _IN_CI) or names_a_job(env)
+    )
+
+
+def job_link(env: Environment) -> JobLink | None:
+    return next((link for system in SYSTEMS if (link := system.link(env))), None) if env else None

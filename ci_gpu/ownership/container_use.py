@@ -1,0 +1,51 @@
+"""Who has entered a container, and which of the engine's commands are attached to it."""
+
+from __future__ import annotations
+
+from ci_gpu.model import Container, Process
+from ci_gpu.ownership.known_programs import ENGINE_CLIENTS
+from ci_gpu.process_table import ProcessTable
+
+ATTACHING = {"exec", "attach", "start", "wait", "logs", "run"}
+
+
+def health_checks(container: Container, table: ProcessTable) -> set[int]:
+    """Gives the PIDs of the engine's own visits, with their descendants."""
+    checks = [each for each in _entrants(container, table) if _is_health_check(each, container)]
+    return {each.pid for each in table.tree(checks)}
+
+
+def visitors(container: Container, table: ProcessTable) -> list[Process]:
+    """Gives what `exec` has started in the container, less its health check."""
+    return [each for each in _entrants(container, table) if not _is_health_check(each, container)]
+
+
+def _entrants(container: Container, table: ProcessTable) -> list[Process]:
+    """Its first process is not one. Under `--pid=host` its orphans go to the shim too, but lead no session."""
+    inside = [each for each in table.inside(container) if each.state != "Z"]
+    pids = {each.pid for each in inside}
+    return [each for each in inside[1:] if each.ppid not in pids and each.session != inside[0].session]
+
+
+def _is_health_check(process: Process, container: Container) -> bool:
+    words = process.argv[2:] if process.argv[1:2] == ("-c",) else process.argv
+    return bool(container.health_check) and all(word in container.health_check for word in words or [process.name])
+
+
+def clients(container: Container, table: ProcessTable) -> list[Process]:
+    """Gives the engine's commands that are attached to the container."""
+    commands = (each for each in table if each.name in ENGINE_CLIENTS and ATTACHING.intersection(each.argv))
+    return [each for each in commands if _names(each, container) or _made(each, table) is container]
+
+
+def _names(client: Process, container: Container) -> bool:
+    words = [word.removeprefix("--name=") for word in client.argv[1:] if word != container.image]
+    return any(word == container.name or (len(word) > 3 and container.id.startswith(word)) for word in words if word)
+
+
+def _made(client: Process, table: ProcessTable) -> Container | None:
+    """A `run` with no name is attached to the first container of its image that was made after it began."""
+    if "run" not in client.argv or any(word.partition("=")[0] == "--name" for word in client.argv):
+        return None
+    later = (each for each in table.containers.values() if each.image in client.argv and each.created >= client.started)
+    return min(later, key=lambda each: each.created, default=None)

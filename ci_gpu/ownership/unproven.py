@@ -1,0 +1,116 @@
+"""A tree with no proof of its origin is foreign. These signs spare it even from `--scope all`.
+
+The lists are at the end.
+"""
+
+from __future__ import annotations
+
+from ci_gpu.model import Process
+from ci_gpu.ownership import signs
+from ci_gpu.ownership.ci import is_from_ci, names_a_job
+from ci_gpu.ownership.ci.listener import registration
+from ci_gpu.ownership.context import Context
+from ci_gpu.ownership.evidence import Clue, Kind
+from ci_gpu.ownership.jobs import Job
+from ci_gpu.ownership.signs import Signs, concerning
+from ci_gpu.ownership.tree import Tree, pid_of
+
+
+def hidden_container(tree: Tree, context: Context) -> Clue | None:
+    """The container's processes are not visible, and may be another agent and its job."""
+    return Clue() if tree.container and not tree.members and not context.table.visibility.complete else None
+
+
+def during_calling_job(tree: Tree, context: Context) -> Clue | None:
+    """On a fleet's host, whatever began during the calling job may be that job's rank."""
+    caller_started = context.table.extras.caller_started
+    return Clue(pid_of(tree.subject)) if caller_started is not None and tree.started >= caller_started else None
+
+
+def container_during_job(tree: Tree, context: Context) -> Clue | None:
+    """Any running job may have asked the engine for this container."""
+    jobs = [job for job in context.jobs.running if tree.container and _had_begun(job, tree.started)]
+    return concerning(tree, jobs)
+
+
+def orphan_during_job(tree: Tree, context: Context) -> Clue | None:
+    """It is an orphan where a running job runs, and began during that job, as after `sudo` or `env -i`."""
+    top = _orphan_above(tree, context)
+    jobs = [job for job in context.jobs.running if top and _had_begun(job, top.started) and _runs_in(job, top, context)]
+    return concerning(tree, jobs)
+
+
+def orphan_of_unseen_job(tree: Tree, context: Context) -> Clue | None:
+    """It is an orphan where jobs run whose ends we cannot see: Jenkins's, or an unknown CI system's."""
+    if not (top := _orphan_above(tree, context)):
+        return None
+    for system, agents in context.jobs.agents.items():
+        if context.agents_whose_jobs_run_here(agents, top) and not system.absence_means_ended(top, context.table.me):
+            return Clue(top.pid)
+    earlier = (each for each in context.table if each.cgroup == top.cgroup and each.started <= top.started)
+    return Clue(top.pid) if any(_is_unknown_job(each, context) for each in earlier) else None
+
+
+def job_elsewhere(tree: Tree, context: Context) -> Clue | None:
+    """It has some CI job's variables, and that job may be running on another host or in an unknown system."""
+    carrier = next((part for part in tree.parts if is_from_ci(part.env)), None)
+    if not carrier:
+        return None
+    top = tree.top
+    if top and (not context.is_orphan(top) or _came_over_ssh(top, context)):
+        return Clue(pid_of(carrier))
+    has_a_living_parent = len(tree.members) > 1
+    is_contained = not top or top.pod or not context.table.visibility.complete
+    return Clue(pid_of(carrier)) if (has_a_living_parent or is_contained) and not signs.kept(tree, context) else None
+
+
+def no_proof(tree: Tree, context: Context) -> Clue | None:
+    return Clue(pid_of(tree.subject))
+
+
+def _had_begun(job: Job, moment: int) -> bool:
+    return job.started <= moment or job.may_be_older
+
+
+def _orphan_above(tree: Tree, context: Context) -> Process | None:
+    """Gives its topmost ancestor, if that one's parent says nothing of who started it."""
+    top = (tree.top, *tree.ancestors)[-1]
+    return top if top and (context.is_orphan(top) or not context.table.parent(top)) else None
+
+
+def _runs_in(job: Job, process: Process, context: Context) -> bool:
+    """Whether the process is in the place where that job runs."""
+    beside = job.top or (None if job.agent else context.table.me)
+    if beside and beside.cgroup == process.cgroup:
+        return True
+    return bool(job.agent and context.agents_whose_jobs_run_here([job.agent], process))
+
+
+def _is_unknown_job(process: Process, context: Context) -> bool:
+    """Whether a living agent that we do not know has started it with `CI` set."""
+    if not is_from_ci(process.env) or names_a_job(process.env) or context.is_orphan(process):
+        return False
+    parent = context.table.parent(process)
+    return bool(parent and not is_from_ci(parent.env))
+
+
+def _came_over_ssh(top: Process, context: Context) -> bool:
+    """What a runner of this host left in the login that it was started from did not."""
+    if not (connection := top.env.get("SSH_CONNECTION")):
+        return False
+    for system, agents in context.jobs.agents.items():
+        named = system.candidates(agents, top) if system.job_names(top.env) else ()
+        if any(registration(a).name for a in named) or any(a.env.get("SSH_CONNECTION") == connection for a in agents):
+            return False
+    return True
+
+
+ITS_JOB_IS_RUNNING: Signs = (signs.running_job, signs.attached_job)
+IT_MAY_BE_A_RUNNING_JOBS: Signs = (
+    *(signs.engine_silent, hidden_container, signs.unreadable_environment),
+    *(during_calling_job, container_during_job, signs.entered_during_job),
+    *(orphan_during_job, orphan_of_unseen_job, job_elsewhere),
+)
+# These only choose the words in which a report says why it was spared.
+IT_IS_FOREIGN: Signs = (signs.kept, signs.restart_policy, signs.terminal, no_proof)
+UNPROVEN = ((Kind.LIVE, ITS_JOB_IS_RUNNING), (Kind.IN_DOUBT, IT_MAY_BE_A_RUNNING_JOBS), (Kind.FOREIGN, IT_IS_FOREIGN))
