@@ -138,8 +138,8 @@ def begin_disposal(
     """Gives a function that waits a second for the end, and gives None for as long as it takes."""
     steps: list[Command] = []
     if not container.stopped:
-        # Under `always`, a stopped container comes back when the engine restarts.
-        steps += [("update", "--restart=no")] if for_good and container.restart == "always" else []
+        # Under these policies, a stopped container comes back when the engine restarts.
+        steps += [("update", "--restart=no")] if for_good and container.restart in ("always", "on-failure") else []
         steps.append(("stop", "-t", str(math.ceil(grace))))
     # Without --force, so that a container that someone has started meanwhile stays.
     steps += [("rm",)] if remove and not container.removes_itself else []

@@ -9,10 +9,14 @@ from ci_gpu.process_table import ProcessTable
 ATTACHING = {"exec", "attach", "start", "wait", "logs", "run"}
 
 
-def health_checks(container: Container, table: ProcessTable) -> set[int]:
-    """Gives the PIDs of the engine's own visits, with their descendants."""
+def engines_own(container: Container, table: ProcessTable, since: float) -> set[int]:
+    """Gives the PIDs that the engine's own doing explains: a health check, or an automatic restart since that moment."""
     checks = [each for each in _entrants(container, table) if _is_health_check(each, container)]
-    return {each.pid for each in table.tree(checks)}
+    first = [each for each in table.inside(container)[:1] if each.started >= since]
+    restarted = table.tree(first)
+    # What `exec` leaves behind is adopted by the first process too, but in a session whose leader has gone.
+    sessions = {each.pid for each in restarted} | {each.session for each in first}
+    return {each.pid for each in table.tree(checks)} | {each.pid for each in restarted if each.session in sessions}
 
 
 def visitors(container: Container, table: ProcessTable) -> list[Process]:

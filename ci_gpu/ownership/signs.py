@@ -119,11 +119,11 @@ def between_stages(tree: Tree, context: Context) -> Clue | None:
 def serves_newer_job(tree: Tree, context: Context) -> Clue | None:
     """An old server, such as Bazel's, has started something since a newer job began, perhaps for that job."""
     newer = [job for job in context.jobs.running if job.started > tree.started]
-    checks = container_use.health_checks(tree.container, context.table) if tree.container and newer else ()
-    for member in tree.members:
-        for job in newer:
-            if job.started <= member.started and member.pid not in checks and _may_be_for(job, member, tree, context):
-                return Clue(member.pid, job.title)
+    for job in newer:
+        excused = container_use.engines_own(tree.container, context.table, job.started) if tree.container else ()
+        late = (each for each in tree.members if each.started >= job.started and each.pid not in excused)
+        if member := next((each for each in late if _may_be_for(job, each, tree, context)), None):
+            return Clue(member.pid, job.title)
     return None
 
 
