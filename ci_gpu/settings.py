@@ -144,7 +144,9 @@ class Settings(Declared):
     json: str = option("", str, "PATH", "Write a JSON report.")
     full_details: bool = switch("Show whole command lines and other repositories' names.")
 
-    fails_only_on_lasting_fault = False  # no option, but set for Slurm's node scripts
+    # These are no options, but are set for Slurm's node scripts.
+    fails_only_on_lasting_fault = False
+    rechecks_after_command = True
 
     def __init__(self, **values: object) -> None:
         super().__init__(**values)

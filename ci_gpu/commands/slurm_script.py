@@ -17,7 +17,8 @@ def adapted(settings: Settings, environ: Mapping[str, str]) -> Settings:
         return settings
     defaults: dict[str, object] = {"fails_only_on_lasting_fault": True}  # any failure of a Prolog or Epilog drains
     if is_health_check:
-        defaults["driver_timeout"] = DRIVER_TIMEOUT
+        # Slurm ignores its verdict, and there is no time to wait for a hung driver twice.
+        defaults.update(driver_timeout=DRIVER_TIMEOUT, rechecks_after_command=False)
     if not environ.get("SLURM_JOB_GPUS"):  # one script serves a cluster's nodes without GPUs too
         defaults["if_no_gpu"] = "skip"
     # It is the node that gets drained, and a job can open GPUs that it was not given. People's work is another matter.

@@ -10,7 +10,7 @@ ATTACHING = {"exec", "attach", "start", "wait", "logs", "run"}
 
 
 def engines_own(container: Container, table: ProcessTable, since: float) -> set[int]:
-    """Gives the PIDs that the engine's own doing explains: a health check, or an automatic restart since that moment."""
+    """Gives the PIDs that are the engine's own doing: a health check, or an automatic restart since that moment."""
     checks = [each for each in _entrants(container, table) if _is_health_check(each, container)]
     first = [each for each in table.inside(container)[:1] if each.started >= since]
     restarted = table.tree(first)

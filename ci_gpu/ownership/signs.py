@@ -15,7 +15,7 @@ from ci_gpu.ownership.jobs import Job
 from ci_gpu.ownership.known_programs import SHELLS, is_worker
 from ci_gpu.ownership.proofs import prove
 from ci_gpu.ownership.protections import protection
-from ci_gpu.ownership.tree import Tree, logged_job, pid_of
+from ci_gpu.ownership.tree import Tree, logged_job, pid_of, tree_of
 
 Signs = tuple[Callable[[Tree, Context], Optional[Clue]], ...]
 SECOND_SCAN_AFTER = TICKS  # longer than the gap between two stages of a GitLab job
@@ -193,9 +193,10 @@ def holds_protected(tree: Tree, context: Context) -> Clue | None:
 
 def kept(tree: Tree, context: Context) -> Clue | None:
     """It has a CI system's mark for outliving a job. In a container no job's id is expected, so none is missed."""
+    expects_an_id = tree.top and (tree.agents or not context.table.visibility.contained)
     for part in tree.parts:
         for system in SYSTEMS if part.env else ():
-            if system.keeps(part.env) or (tree.top and system.id_was_unset(part.env)):
+            if system.keeps(part.env) or (expects_an_id and system.id_was_unset(part.env)):
                 return Clue(pid_of(part))
     return None
 
@@ -221,9 +222,11 @@ def ssh_session(tree: Tree, context: Context) -> Clue | None:
 
 
 def attached_client(tree: Tree, context: Context) -> Clue | None:
-    """A command that no job started is attached to the container, or has entered it outside its runner's jobs."""
+    """A command that no job left is attached to the container, or has entered it outside its runner's jobs."""
     for client in container_use.clients(tree.container, context.table) if tree.container else ():
-        if not any(prove(each, context) for each in context.ancestry(client)):
+        its_tree = tree_of(client, context)._replace(origin=tree.origin)
+        is_wanted = any(sign(its_tree, context) for sign in (kept, terminal, ssh_session))
+        if is_wanted or not any(prove(each, context) for each in context.ancestry(client)):
             return Clue(client.pid)
     return first_of(_unexplained_visitors(tree, context)) if _has_logs(tree) else None
 

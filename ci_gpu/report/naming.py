@@ -22,8 +22,8 @@ class Names:
         elif verdict.kind is Kind.LEFTOVER:
             started = holder.process.started if isinstance(holder, Holder) else holder.container.started
             whose = f"left by {job or 'an ended job'}, started {text.age(self._age(started))} ago"
-        elif verdict.kind is Kind.LIVE:
-            whose = f"of {job or 'a job'}, which is still running"
+        elif verdict.kind is Kind.LIVE and job:
+            whose = f"of {job}, which is still running"
         elif isinstance(holder, Holder):
             whose = f"of user {holder.process.user or '?'}" + (f", from {job}" if job else "")
         else:

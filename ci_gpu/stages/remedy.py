@@ -32,4 +32,4 @@ def remedy(session: Session, view: View) -> View:
     began = time.monotonic()
     result = programs.run(["/bin/sh", "-c", settings.on_unhealthy], settings.on_unhealthy_timeout, env)
     session.outcome.remedy = Remedy(faults, result.code, time.monotonic() - began)
-    return session.look(afresh=True)
+    return session.look(afresh=True) if settings.rechecks_after_command else view

@@ -116,7 +116,7 @@ def test_containers_that_are_wanted(node, gpu, runner, docker):
     old = runner.job()
     docker.run(old, "labelled", f"{WORK} --label gpu-hygiene.keep", gpu=gpu, mib=30_000)
     docker.run(old, "model-cache", WORK, gpu=gpu, mib=30_000)
-    docker.run(old, "deployed", f"{WORK} {COMPOSE} --restart unless-stopped", gpu=gpu)
+    docker.run(old, "deployed", f"{WORK} --restart unless-stopped", gpu=gpu)
     docker.run(old, "composed", f"{WORK} {COMPOSE}", gpu=gpu)
     old.exit()
     job = runner.job()
@@ -194,4 +194,64 @@ def test_a_container_that_holds_a_port_is_stopped_without_a_gpu(node, gpu, runne
     until(node.files(f"{old.children_cwd}/up").exists, "the server")
     old.exit()
     assert_fit(runner.job().tool("run --port 8000 --sudo"), "cleaned")
+    assert docker.running() == set()
+
+
+def test_a_container_between_two_automatic_restarts_is_stopped(gpu, runner, docker):
+    old = runner.job()
+    looping = docker.run(old, "looping", f"{WORK} --restart on-failure", gpu=gpu, script="exit 1")
+    old.exit()
+    until(lambda: (facts := looping.facts)["RestartCount"] > 4 and facts["State"]["Restarting"], "a long pause")
+    assert_fit(runner.job().tool("run"), "cleaned")
+    assert docker.running() == set()
+
+
+def test_removal_frees_the_name_of_an_ended_jobs_stopped_gpu_container_and_no_other(node, gpu, runner, docker):
+    old = runner.job()
+    for name, options, its_gpu in (("ci", "", gpu), ("no-gpu", "", None), ("deployed", "--restart always", gpu)):
+        docker.run(old, name, f"{WORK} {options}", gpu=its_gpu)
+    old.exit()
+    docker.run(node.login(ROOT), "debug", f"-v {runner.work}:/src", gpu=gpu)
+    job = runner.job()
+    docker.run(job, "own", WORK, gpu=gpu)
+    docker("stop ci no-gpu deployed debug own")
+    assert_fit(job.tool("run --scope all"))
+    assert "Would remove container ci" in job.tool("run --remove-containers --dry-run").log
+    assert "Removed container ci" in job.tool("run --remove-containers --scope all").log
+    assert set(docker("ps -a --format {{.Names}}").split()) == {"no-gpu", "deployed", "debug", "own"}
+
+
+def test_the_report_says_what_went_with_a_container_that_removes_itself(gpu, runner, docker):
+    old = runner.job()
+    docker.run(old, "left", f"{WORK} --rm -v /cache -v weights:/named", gpu=gpu)
+    old.exit()
+    assert "so its engine removed it, with 1 anonymous volume." in runner.job().tool("run").log
+    until(lambda: docker("volume ls -q") == "weights", "the volume to go")
+
+
+def test_buildkites_label(node, gpu, docker):
+    agent = node.service("buildkite-agent start", uid=CI)
+    for name in ("ended", "running"):
+        docker.run(node.init, name, f"--label com.buildkite.job-id={name}", gpu=gpu)
+    agent.start("buildkite-agent bootstrap", env={"BUILDKITE_JOB_ID": "running"})
+    assert (node.login(CI).tool("run --scope all").code, docker.running()) == (0, {"running"})
+
+
+def test_a_runner_in_a_container_stops_its_own_leftovers_through_the_socket(node, gpu, docker):
+    runner = node.runner(parent=node.container("tini", uid=CI).init)
+    old = runner.job()
+    docker.run(old, "left", WORK, gpu=gpu, mib=30_000)
+    docker.run(old, "entered", WORK, gpu=gpu)
+    old.exit()
+    docker("exec -d entered sleep 1001")
+    docker.run(node.runner("runner-b").job(), "neighbours", WORK, gpu=gpu)
+    docker.run(node.login(ROOT), "persons", f"-v {runner.work}:/src", gpu=gpu)
+    assert_fit(runner.job().tool("run --scope all"), "cleaned")
+    assert docker.running() == {"entered", "neighbours", "persons"}
+
+
+def test_the_remedy_for_a_container_in_doubt_stops_it(node, gpu, runner, docker):
+    job = runner.job()
+    docker.run(node.init, "unknown", "--restart always", gpu=gpu, mib=30_000)
+    job.step(alerts(job.tool(f"run {NO_WAIT}")).split("`")[1])
     assert docker.running() == set()

@@ -11,7 +11,8 @@ from ci_gpu.host.container_facts import container
 from ci_gpu.programs import find
 from tests.e2e.checks import FOREVER, NO_WAIT, alerts, assert_ended, assert_fit, assert_spared, assert_unfit
 from tests.sim import ROOT, until
-from tests.sim.engines import SOCKET
+from tests.sim.engines import IMAGE, SOCKET
+from tests.sim.process import MS_RDONLY
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_an_absent_engine_is_a_finding(node, gpu):
     assert "docker cannot say" in alerts(step)
 
 
-def test_without_containers_no_engine_is_asked(node, gpu, runner):
+def test_without_containers_or_a_socket_no_engine_is_asked(node, gpu, runner):
     replace_client(node, "touch /tmp/asked")
     node.service("dockerd")
     plain, job = runner.leftover(gpu), runner.job()
@@ -108,6 +109,49 @@ def test_without_containers_no_engine_is_asked(node, gpu, runner):
     node.container(client="moby-165536.165536")  # as under userns-remap
     job.tool("run")
     assert node.files("/tmp/asked").exists()
+
+
+def test_an_engine_that_refuses_is_no_warning_while_no_container_holds_a_gpu(node, gpu, runner, docker):
+    docker.run(node.init, "web")
+    os.chown(node.files(SOCKET), ROOT, ROOT)
+    step = runner.job().tool("run")
+    assert_fit(step)
+    assert alerts(step) == ""
+
+
+def test_a_socket_is_not_made_to_start_its_daemon(node, gpu, runner):
+    replace_client(node, "touch /tmp/asked")
+    node.files.write(f"/var{SOCKET}", "", 0o666)
+    assert_fit(runner.job().tool("run"))
+    assert not node.files("/tmp/asked").exists()
+
+
+def test_containers_with_no_visible_process_are_asked_of_the_local_socket_whatever_the_context(runner, docker, left):
+    docker("stop left")
+    job = runner.job()
+    docker("context create elsewhere --docker host=unix:///run/elsewhere.sock", job)
+    job.tool("run --remove-containers", env={"DOCKER_CONTEXT": "elsewhere"})
+    assert docker("ps -aq") == ""
+
+
+def test_docker_with_remapped_users(node, gpu, runner, docker):
+    for name in ("subuid", "subgid"):
+        node.files.write(f"/sim/{name}", "alice:165536:65536\n")
+        node.init.bind(f"/sim/{name}", f"/etc/{name}")
+    # A user namespace may mount these only if a whole one is already to be seen, and the node covers parts of its own.
+    for kind, flags in (("proc", 0), ("sysfs", MS_RDONLY)):
+        node.files.folder(f"/sim/whole/{kind}")
+        node.init.mount(kind, f"/sim/whole/{kind}", kind, flags)
+    node.files.write("/sim/etc/docker/daemon.json", '{"userns-remap": "alice"}')
+    docker.restart()
+    docker(f"import - {IMAGE}", before="tar -cC /sim/image . |")
+    old = runner.job()
+    docker.run(old, "left", "-v $GITHUB_WORKSPACE:/src --restart on-failure", gpu=gpu, mib=30_000)
+    docker.run(old, "kept", "-e RUNNER_TRACKING_ID --label gpu-hygiene.keep", gpu=gpu, mib=100)
+    old.exit()
+    assert any("-namespace moby-165536.165536" in line for line in node.command_lines())
+    assert_fit(runner.job().tool("run"), "cleaned")
+    assert docker.running() == {"kept"}
 
 
 def test_a_pod_is_only_reported(node, gpu):

@@ -175,3 +175,26 @@ def test_only_gpus_in_scope_are_cleaned(gpus, runner):
     outside.open(gpus[0].file)  # a CUDA process may open every GPU's file
     assert_ended(runner.job().tool("run --devices 0"), inside)
     assert outside.alive
+
+
+@pytest.mark.parametrize("repository", ["octo/trainer", "octo/secret"])
+def test_the_runners_logs_link_a_retitled_worker_to_its_run(node, gpu, runner, repository):
+    node.runners_keep_logs = True
+    old = runner.job(run_id=7001234, repository=repository, env={"GITHUB_WORKFLOW": "Nightly"})
+    left = old.start("tokenspeed::scheduler").use(gpu).wipe_environment()
+    old.exit()
+    runner.job().exit()
+    step = runner.job().tool("run")
+    assert_ended(step, left)
+    assert f"tokenspeed::scheduler (pid {left.pid}), left by run 7001234" in step.log
+    shown = ("(Nightly / test)" in step.written, f"{repository}/actions/runs/7001234" in step.written)
+    assert shown == (repository == "octo/trainer",) * 2
+
+
+def test_the_remedy_for_a_server_that_has_overwritten_its_environment_ends_it(gpu, runner):
+    left = runner.leftover(gpu, command="gunicorn").wipe_environment()
+    job = runner.job()
+    step = job.tool("run")
+    assert_unfit(step, "busy")
+    assert "name it in --leftover" in step.log
+    assert_ended(job.tool("run --leftover gunicorn"), left)

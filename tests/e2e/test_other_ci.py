@@ -1,5 +1,6 @@
-"""GitLab, Buildkite, Jenkins and Slurm: an ended job's process goes, and a running job's stays."""
+"""Azure Pipelines, GitLab, Buildkite, Jenkins and Slurm: an ended job's process goes, and a running job's stays."""
 
+import json
 import time
 import uuid
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests.sim import CI, ROOT
 from tests.sim.github import TICK
+from tests.sim.nvidia import HANG
 
 
 class Agent:
@@ -163,3 +165,56 @@ def test_a_runner_inside_an_allocation_still_has_leftovers(node, gpu, slurm_job)
     runner = node.runner(parent=slurm_job(12))
     stale = runner.leftover(gpu)
     assert (runner.job().tool("run").code, stale.alive) == (0, False)
+
+
+def test_what_a_cancelled_gitlab_job_leaves_under_its_subshell(node, gpu):
+    agent = gitlab(node)
+    stage = agent.job(1)
+    subshell = stage.start("bash", env=dict.fromkeys(stage.env))
+    left = subshell.start("python3 train.py", env=stage.env).use(gpu)
+    stage.exit()
+    assert (agent.job(2).tool("run").code, subshell.alive, left.alive) == (0, False, False)
+
+
+def test_azure_pipelines(node):
+    gpus = node.nvidia(2)
+
+    def agent(name):
+        node.files.write(f"/home/ci/{name}/.agent", json.dumps({"agentName": name}))
+        unit = f"system.slice/vsts.agent.octo.gpu.{name}.service"
+        return name, node.init.start(f"/home/ci/{name}/bin/Agent.Listener run", uid=CI, cgroup=unit)
+
+    def job(name, listener, number):
+        node.tick()
+        worker = listener.start(f"/home/ci/{name}/bin/Agent.Worker")
+        worker.env.update(AGENT_NAME=name, BUILD_BUILDID=str(number), VSTS_PROCESS_LOOKUP_ID=f"vsts_{uuid.uuid4()}")
+        worker.env.update(SYSTEM_COLLECTIONURI="https://dev.azure.com/octo/", SYSTEM_TEAMPROJECTID="p1")
+        return worker
+
+    mine, theirs = agent("one"), agent("two")
+    live, stale = detached(job(*theirs, 40), gpus[1]).wipe_environment(), left_by(job(*mine, 41), gpus[0])
+    step = job(*mine, 42).tool("run --scope all")
+    assert (step.code, stale.alive, live.alive) == (1, False, True)
+    assert "https://dev.azure.com/octo/p1/_build/results?buildId=41" in step.log
+    assert "the job that is running on runner two" in step.log
+
+
+def test_slurms_health_check_drains_for_a_hung_driver_and_says_so(node, gpu):
+    node.driver.fail(HANG)
+    step = node.service("slurmd").tool(
+        "run --driver-timeout 1 --on-unhealthy 'touch $OUT/drained'", env={"SLURMD_NODENAME": "n"}
+    )
+    assert (step.code, (step.out / "drained").exists(), "the GPU driver" in step.log) == (1, True, True)
+
+
+def test_slurms_epilog_judges_the_node_though_its_masks_together_name_no_amd_gpu(node):
+    node.amd(2)[1].leak()
+    masks = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS"), "1")
+    env = {"SLURM_SCRIPT_CONTEXT": "epilog_slurmd", "SLURM_JOB_ID": "7", **masks}
+    assert node.service("slurmd").tool("run --release-timeout 0", env=env).code == 1
+
+
+def test_slurms_epilog_does_not_widen_scope_all_beyond_its_jobs_gpus(node):
+    persons = node.login().start("python3 thesis.py").use(node.nvidia(2)[1])
+    env = {"SLURM_SCRIPT_CONTEXT": "epilog_slurmd", "SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0"}
+    assert (node.service("slurmd").tool("run --scope all", env=env).code, persons.alive) == (0, True)

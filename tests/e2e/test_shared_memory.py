@@ -83,3 +83,24 @@ def test_a_nearly_full_dev_shm_is_a_warning(node, gpu, runner):
     step = runner.job().step("head -c 1000000 /dev/zero >/dev/shm/data; exec gpu-hygiene run")
     assert_fit(step)
     assert "nearly full" in alerts(step)
+
+
+def test_a_sweep_leaves_a_segment_whose_maker_lives(node, gpu, runner, make):
+    maker = node.service("python3 loader.py")
+    names = {f"torch_{maker.pid}_1_0", f"sem.loky-{maker.pid}-abc"}
+    for name in (*names, "torch_4242_1_0"):
+        make(name)
+    time.sleep(0.03)
+    job = runner.job()
+    job.tool("run --sweep-shm")
+    assert present(node) == names
+    maker.exit()
+    job.tool("run --sweep-shm")
+    assert present(node) == set()
+
+
+def test_the_segments_of_someones_work_outlive_scope_all(node, gpu, runner, make):
+    persons = node.login(CI).start("python3 thesis.py").use(gpu)
+    persons.map(make("psm_00000001"))
+    assert_ended(runner.job().tool("run --scope all"), persons)
+    assert present(node) == {"psm_00000001"}

@@ -82,3 +82,14 @@ def test_no_value_after_the_script_ever_shows(value, form):
 @given(st.lists(st.text(max_size=300), max_size=20), st.booleans())
 def test_any_command_line_comes_out_short(argv, full):
     assert 0 < len(command(argv, "comm", full)) <= 1000
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("title", ["tokenspeed::scheduler", "ray::KeyValueStore.get", "sglang::detokenizer"])
+def test_a_workers_title_is_shown_whole(title, full):
+    assert command([title], title[:15], full) == title
+
+
+def test_a_title_hides_a_secret_like_any_command():
+    assert command(["ray::Job token=hunter2"], "", True) == "ray::Job token=***"
+    assert command(["[pytest-xdist running] test_a.py::test[hunter2]"], "", False) == "[pytest-xdist running]"

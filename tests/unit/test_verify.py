@@ -1,0 +1,53 @@
+"""How long verify waits for memory that nobody owns. The node is made up, and so is the time."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from ci_gpu.model import MIB, NVIDIA, Gpu, Inventory, Process, Visibility
+from ci_gpu.process_table import ProcessTable
+from ci_gpu.settings import Settings
+from ci_gpu.stages import pipeline
+
+
+@pytest.fixture
+def seconds_waited(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+
+    def run(used_mib=lambda _: 30_000, others=lambda _: (), complete=True, **options):
+        def sample(_):
+            return Inventory((Gpu(NVIDIA, 0, file="/dev/nvidia0", used=used_mib(now[0]) * MIB),))
+
+        def observe(*_):
+            return sample(None), ProcessTable([Process(1, 0, 0, "init"), *others(now[0])], 1, 9, Visibility(complete))
+
+        node = SimpleNamespace(is_real=False, problems=[], sample=sample, observe=observe)
+        assert pipeline.run("run", Settings(**options), {}, node, lambda _: None).finished
+        return int(now[0])
+
+    return run
+
+
+def test_it_stops_once_nothing_has_come_back_for_15_seconds(seconds_waited):
+    assert seconds_waited(lambda now: 30_000 - 100 * min(int(now), 10)) == 25
+
+
+@pytest.mark.parametrize(("how", "seconds"), [({"release_timeout": 120}, 120), ({"complete": False}, 120), ({}, 15)])
+def test_a_timeout_that_was_given_is_waited_out_as_is_a_pods_grace_period(seconds_waited, how, seconds):
+    assert seconds_waited(**how) == seconds
+
+
+def test_a_process_that_is_still_exiting_keeps_it_waiting(seconds_waited):
+    def others(now):
+        return [Process(2, 1, 1, "python3", "R", cpu=int(100 * min(now, 20)), dying=True)]
+
+    assert seconds_waited(others=others) == 35
+
+
+def test_processes_that_come_and_go_do_not(seconds_waited):
+    assert (
+        seconds_waited(others=lambda now: [Process(2, 1, int(1000 * now), "cc", "R", cpu=int(now), dying=True)]) == 15
+    )
