@@ -18,6 +18,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -141,7 +142,18 @@ static void *obey(void *unused) {
     for (int result = 0;; result = perform(receive())) answer(result);
 }
 
+/* A puppet that a real program started inherits no socket, so it calls the test: see stand_in.py. */
+static void call_test(const char *path) {
+    struct sockaddr_un address = {AF_UNIX};
+    strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (connect(fd, (struct sockaddr *)&address, sizeof address)) _exit(1);
+    dup2(fd, LINE);
+    close(fd);
+}
+
 int main(int argc, char **argv) {
+    if (getenv("PUPPET_SOCKET")) call_test(getenv("PUPPET_SOCKET"));
     if (fcntl(LINE, F_GETFD) < 0) dup2(0, LINE), dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), 0); /* the first one */
     for (int signo = 1; signo < 32; signo++) signal(signo, SIG_DFL);
     signal(SIGCHLD, reap);
