@@ -120,17 +120,22 @@ class Docker(Engine):
         self.start()
 
     @contextlib.contextmanager
-    def network(self, name: str):
-        """Of a driver that makes no interfaces: a bridge would write to the machine's kernel log."""
+    def void_driver(self):
+        """Serve the network driver `void`, which makes no interfaces: a bridge would write to the kernel log."""
         folder = os.open(self.node.files.folder("/run/docker/plugins"), os.O_PATH)  # a socket's path must be short
         with socketserver.UnixStreamServer(f"/proc/self/fd/{folder}/void.sock", VoidDriver) as server:
             os.close(folder)
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             try:
-                self(f"network create --driver void {name}")
-                yield f"--network {name}"
+                yield
             finally:
                 server.shutdown()
+
+    @contextlib.contextmanager
+    def network(self, name: str):
+        with self.void_driver():
+            self(f"network create --driver void {name}")
+            yield f"--network {name}"
 
 
 class VoidDriver(BaseHTTPRequestHandler):
