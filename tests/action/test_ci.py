@@ -27,7 +27,7 @@ def test_linter_finds_nothing(linter):
     [
         ("@pytest.mark.gpu\ndef test(): pytest.skip('no GPU')", True),
         ("@pytest.mark.xfail\ndef test(): assert False", True),
-        ("def test(): pytest.skip('no act')", False),
+        ("def test(): pytest.skip('no Docker')", False),
         ("@pytest.mark.skip\ndef test(): pass", False),
         ("pytest.importorskip('absent')", False),
     ],
