@@ -2,7 +2,6 @@
 
 import pytest
 
-from ci_gpu.host import runner_folder
 from tests.real.support import assert_linked, assert_passed, begin_job_with_worker
 from tests.sim import CI, until
 from tests.sim.engines import IMAGE, Docker
@@ -60,11 +59,19 @@ def test_job_and_service_containers_are_spared_until_their_worker_is_killed(node
     assert_linked(job.log, neighbour.job)
 
 
-def test_we_compute_the_label_that_the_runner_puts_on_its_containers(node, docker, runner):
+def test_the_label_that_the_runner_gives_its_containers_is_proof_enough(node, docker, runner):
     (gpu,) = node.nvidia(1)
-    begin_job_with_worker(runner, gpu, container={"image": IMAGE, "options": given(gpu)})
-    settings, _ = runner_folder.read_runner_file(str(node.files(runner.folder)))
-    assert docker("ps --format {{.Labels}}") == f"{runner_folder._label(settings)}="
+    _, pause = begin_job_with_worker(runner, gpu, container={"image": IMAGE, "options": given(gpu)})
+    label = docker("ps --format {{.Labels}}")
+    # The runner's own containers have its network and its folders too, which would hide a wrongly computed label.
+    docker.run(node.init, "labelled", f"--label {label}", gpu=gpu)
+    docker.run(node.init, "labelled-otherwise", "--label 000000", gpu=gpu)
+    pause.exit()
+    runner.wait()
+    assert docker.running() == {"labelled", "labelled-otherwise"}
+
+    assert_passed(runner.run(hygiene()), "cleaned")
+    assert docker.running() == {"labelled-otherwise"}
 
 
 def test_cleaning_after_the_job_inside_its_container_ends_its_retitled_leak(node, docker, runner):
