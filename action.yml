@@ -24,10 +24,10 @@ inputs:
       What may be ended. `stale` (the default): what finished CI jobs left. `all`: also people's and services' processes.
   protect:
     description: >-
-      Never end a process whose command line matches, nor its descendants. One regular expression a line.
+      Never end a process whose command line matches, nor its descendants. Regular expressions, parted by commas or lines.
   leftover:
     description: >-
-      Also judge matching processes that hold no GPU. One regular expression a line. Default `raylet|vllm`.
+      Also judge matching processes and containers that hold no GPU, or whose title hides their environment.
   after-job:
     description: >-
       `true` when this job's work is over: its own processes are then leftovers, reported as its leaks.
