@@ -123,7 +123,7 @@ class TargetSelector:
         holder = Holder(process, verdict, use, False, self._ports(process), process.pod not in ("", self._table.me.pod))
         may_go = verdict.kind is Kind.FOREIGN and _may_go(holder) and use.seen and not use.guessed and holder.holds
         on_ours = may_go and self._is_surely_on_ours(use.sizes, use.listed)
-        return holder._replace(endable=on_ours and not self._serves_a_job(process) and not self._takes_others(process))
+        return holder._replace(endable=on_ours and not self._takes_others(process))
 
     def _judge_container(self, container: Container) -> ContainerHolder:
         verdict, (gpus, working_on) = self.ownership.of_container(container), self._gpus_of(container)
@@ -149,9 +149,6 @@ class TargetSelector:
         if self._unsure:
             return False
         return bool(self._selected & gpus) if listed else self._all_selected or (bool(gpus) and gpus <= self._selected)
-
-    def _serves_a_job(self, process: Process) -> bool:
-        return any(self.ownership.of_process(each).kind is Kind.LIVE for each in self._table.tree([process]))
 
     def _takes_others(self, process: Process) -> bool:
         """Whether it is the first process of a container or a sandbox in which something is wanted."""

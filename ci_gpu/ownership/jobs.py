@@ -46,7 +46,7 @@ class Jobs:
     def __init__(self, table: ProcessTable, after_job: bool) -> None:
         self._table = table
         self._ids: dict[int, frozenset[JobId]] = {}
-        self.ci_programs = [process for process in table if is_ci_program(process) and process.state != "Z"]
+        self.ci_programs = [process for process in table if is_ci_program(process)]
         self.agents: dict[CiSystem, list[Process]] = {}
         jobs: list[Job] = []
         for system in SYSTEMS:

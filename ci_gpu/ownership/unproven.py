@@ -107,7 +107,7 @@ def _came_over_ssh(top: Process, context: Context) -> bool:
 
 ITS_JOB_IS_RUNNING: Signs = (signs.running_job, signs.attached_job)
 IT_MAY_BE_A_RUNNING_JOBS: Signs = (
-    *(signs.engine_silent, hidden_container, signs.unreadable_environment),
+    *(signs.engine_silent, hidden_container),
     *(during_calling_job, container_during_job, signs.entered_during_job),
     *(orphan_during_job, orphan_of_unseen_job, job_elsewhere),
 )

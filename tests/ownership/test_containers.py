@@ -162,9 +162,20 @@ class TestExec:
         left.change(health_check="CMD-SHELL curl localhost").enter("sh -c curl").start("curl localhost")
         assert judged(left) == MOUNTED
 
+    @pytest.mark.parametrize("check", ["", "CMD curl localhost"])
+    def test_of_anything_else_is_no_health_check(self, left, judged, check):
+        left.change(health_check=check).enter("curl").change(argv=("curl", "example") if check else (), name="")
+        assert judged(left) == "foreign: attached-client"
+
     def test_is_not_what_the_shim_adopts_under_pid_host(self, left, judged):
         left.first.start("sh").leave("nvcc", heir=left.shim)
         assert judged(left) == MOUNTED
+
+
+def test_a_server_in_it_may_have_started_something_for_a_newer_job(runner, left, judged):
+    runner.job()
+    left.first.start("gpu_test")
+    assert judged(left) == "in doubt: serves-newer-job"
 
 
 def test_an_automatic_restart_is_no_use_but_a_server_left_there_since_is(runner, left, judged):

@@ -5,6 +5,7 @@ import pytest
 from tests.ownership.host import ALICE, CI, CONTAINED, HIDDEN, SSH, WORKER
 
 NO_PROOF = "foreign: no-proof"
+OTHER_ID = "github_99999999-0000-0000-0000-000000000000"
 SU_SESSION = "/user.slice/user-1500.slice/session-c7.scope"
 
 
@@ -67,6 +68,13 @@ def test_outside_a_runners_own_unit_an_orphan_needs_a_workers_title_and_the_jobs
     worker, anothers, bare = job.start().retitle(), job.start(uid=ALICE).retitle(), job.start(inherit=False)
     job.exit()
     assert list(map(judged, (worker, anothers, bare))) == ["leftover: orphaned-worker", NO_PROOF, NO_PROOF]
+
+
+def test_a_jobs_sudo_does_not_make_root_the_user_that_jobs_run_as(host, judged):
+    runner = host.runner(parent=host.service("supervisor", uid=CI))
+    roots = runner.job().leave(uid=0).retitle()
+    runner.job().start("sudo", uid=0)
+    assert judged(roots) == NO_PROOF
 
 
 def test_in_a_runners_own_unit_a_worker_may_be_any_users(runner, judged):
@@ -218,6 +226,44 @@ class TestAfterJob:
         host.caller = host.container("tail").enter(env=names)
         ours, service = host.caller.start(inherit=False), host.service("ollama")
         assert [judged(each, after_job=True) for each in (ours, service)] == ["leftover: finished-job", NO_PROOF]
+
+    def test_the_steps_other_children_are_trees_of_their_own(self, host, runner):
+        step = host.caller = runner.job().start("sh")
+        leak = step.start().use()
+        step.start(env={"RUNNER_TRACKING_ID": ""}).use(), step.start("tee")
+        assert host.targets(after_job=True) == {leak}
+
+    @pytest.mark.parametrize(
+        ("variables", "is_ours"),
+        [
+            ({}, True),
+            ({"RUNNER_NAME": "b"}, False),
+            ({"GITHUB_RUN_ID": None, "RUNNER_TRACKING_ID": OTHER_ID}, False),
+            ({"RUNNER_TRACKING_ID": OTHER_ID}, False),
+            ({"GITEA_ACTIONS": "true"}, False),
+        ],
+        ids=str,
+    )
+    def test_a_step_outside_its_workers_tree_knows_its_job_by_its_runners_name(self, host, runner, variables, is_ours):
+        job = runner.job()
+        work = job.start()
+        host.caller = host.service("sh", env={**job.handed, "RUNNER_TRACKING_ID": None, **variables})
+        assert host.verdict(work, after_job=True).kind.value == ("leftover" if is_ours else "live")
+
+    @pytest.mark.parametrize("doubt", ["an unreadable name", "a namesake", "a younger job", "only an id"])
+    def test_but_not_where_that_could_be_a_neighbours(self, host, runner, judged, doubt):
+        job = runner.job()
+        work, variables = job.start(inherit=False), {**job.handed, "RUNNER_TRACKING_ID": None}
+        if doubt == "an unreadable name":
+            runner.name = ""
+        elif doubt == "a namesake":
+            host.runner().job()
+        elif doubt == "a younger job":
+            job.change(started=host.now + 1000), work.change(started=host.now + 1001)
+        else:
+            variables = {"RUNNER_TRACKING_ID": OTHER_ID}
+        host.caller = host.service("sh", env=variables)
+        assert judged(work, after_job=True) == "live: running-job"
 
     def test_a_step_that_has_lost_its_worker_does_not_take_a_later_job_for_its_own(self, host, runner, judged):
         host.caller = runner.job().leave("sh")

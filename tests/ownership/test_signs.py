@@ -3,7 +3,7 @@
 import pytest
 
 from ci_gpu.model import TICKS
-from tests.ownership.host import ALICE, CI, HIDDEN, SSH
+from tests.ownership.host import ALICE, CI, CONTAINED, HIDDEN, SSH
 
 LEFTOVER = "leftover: job-id"
 
@@ -153,6 +153,11 @@ def test_a_member_whose_files_block_may_be_one_that_protect_names(runner, judged
 def test_one_kept_member_keeps_its_tree(runner, judged, env):
     launcher = runner.job().leave()
     assert judged(launcher.start(env=env).start().retitle()) == judged(launcher) == "foreign: kept"
+
+
+def test_unsetting_the_id_keeps_a_process_in_a_runners_own_container_too(host, runner, judged):
+    host.visibility = CONTAINED
+    assert judged(runner.job().leave(env={"RUNNER_TRACKING_ID": None})) == "foreign: kept"
 
 
 def test_a_job_containers_missing_id_keeps_nothing(runner, judged):

@@ -64,11 +64,89 @@ def test_a_drivers_number_alone_ends_nothing(host, runner):
 def test_scope_all_ends_a_foreign_holder_and_its_descendants_but_no_monitor_and_nothing_in_doubt(host):
     server = host.service("ollama").use()
     child = server.start()
-    server.start(env={"CI": "true"}), host.service("nvtop", devices=frozenset({"/dev/nvidia0"}))
+    server.start(blocked=True), host.service("nvtop", devices=frozenset({"/dev/nvidia0"}))
     host.service("unknown-agent").start(env={"CI": "true"}).use()
     host.service("ollama").use(1)
-    assert host.targets(GPU_0) == set()
-    assert host.targets(GPU_0, scope="all") <= {server, child}
+    assert (host.targets(GPU_0), host.targets(GPU_0, scope="all")) == (set(), {server, child})
+
+
+def test_scope_all_reaches_below_a_login_daemon_that_we_cannot_read(host):
+    persons = host.service("sshd", denied=True).start().use()
+    assert host.targets(scope="all") == {persons}
+
+
+def test_scope_all_spares_what_is_only_guessed_to_hold_memory(host):
+    files = frozenset({"/dev/nvidia0", "/dev/nvidia-uvm"})
+    host.service("gone").use().exit()
+    host.service("nvitop", devices=files), host.container().first.change(devices=files)
+    assert host.targets(scope="all") == set()
+
+
+def test_a_holder_of_no_known_gpu_goes_only_if_all_are_selected(host, runner):
+    files = frozenset({"/dev/nvidia-uvm"})
+    left = runner.job().leave(devices=files, mapped=files)
+    assert (host.targets(GPU_0), host.targets()) == (set(), {left})
+    host.service("vllm", devices=files, mapped=files), host.service("ollama", devices=files, mapped=files)
+    host.listeners = {80: {host.actors[-1].pid}}
+    assert host.targets(GPU_0, scope="all", port=(80,)) == set()
+
+
+@pytest.mark.parametrize("fault", [None, Fault("driver", "", "")])
+@pytest.mark.parametrize("unknown", [{}, {"uuid": ""}, {"file": ""}], ids=str)
+def test_a_leftover_on_another_gpu_goes_only_if_a_dead_driver_leaves_it_open_which_is_which(
+    host, runner, fault, unknown
+):
+    left = runner.job().leave().use(1)
+    host.container(labels={runner.label: ""}, gpus=(), ports=frozenset({81}))
+    host.fault, host.gpus[0] = fault, host.gpus[0]._replace(**unknown)
+    assert host.targets(GPU_0) == ({left} if fault and unknown else set())
+
+
+def test_in_a_container_an_exiting_process_may_be_a_mere_namesake_of_the_drivers_pid(host, runner):
+    supervisor = runner.job().leave("sh")
+    supervisor.start().use().change(devices=frozenset(), mapped=frozenset(), dying=True)
+    assert supervisor in host.targets()
+    host.visibility = CONTAINED
+    assert host.targets() == set()
+
+
+class TestAfterTheFirstSignals:
+    def test_an_older_process_of_the_same_job_and_a_kept_successor_stay(self, host, runner):
+        job = runner.job()
+        left = job.start().use()
+        job.leave("sccache")
+        host.condemn(left)
+        left.detach(env={"BUILD_ID": "dontKillMe"})
+        assert host.targets() == {left}
+
+    def test_a_kept_child_stays(self, host, runner):
+        left = runner.job().leave().use()
+        host.condemn(left)
+        left.start(env={"BUILD_ID": "dontKillMe"})
+        assert host.targets() == {left}
+
+    def test_a_target_that_a_running_job_has_taken_up_stays(self, host, runner):
+        left = runner.job().leave().use()
+        host.condemn(left)
+        left.start(env=runner.job().start().handed)
+        assert host.targets() == set()
+
+    def test_so_does_a_new_process_with_the_pid_of_the_trees_top(self, host, runner):
+        top = runner.job().leave()
+        worker = top.start().use()
+        host.condemn(top, worker)
+        host.service("ollama", pid=top.exit().pid)
+        assert host.targets() == {worker}
+
+    def test_someones_work_hands_down_no_verdict(self, host, runner, judged):
+        server = runner.job().leave(env={"BUILD_ID": "dontKillMe"}).use()
+        host.condemn(server)
+        assert judged(server.start(terminal=1, env={"RUNNER_NAME": "b"})) == "foreign: kept"
+        host.scan_began = host.tick()
+        assert judged(server.detach(env={"BUILD_ID": None})) == "in doubt: began-during-scan"
+        persons = host.service("ollama")
+        host.condemn(persons)
+        assert judged(persons.start(env={"CI": "true"})) == "in doubt: job-elsewhere"
 
 
 def test_scope_all_ends_nothing_above_a_running_jobs_process(host, runner):
@@ -118,6 +196,7 @@ def test_a_sandboxs_first_process_stays_while_something_in_it_is_wanted(host, ru
 def test_only_a_leftover_that_has_a_port_goes(host, runner):
     left, service = runner.job().leave("nginx"), host.service("nginx")
     host.listeners = {80: {left.pid}, 81: {service.pid}}
+    runner.job().leave("redis")
     assert (host.targets(), host.targets(port=(80, 81), scope="all")) == (set(), {left})
 
 
@@ -154,9 +233,23 @@ class TestContainers:
         host.container().first.change(devices=frozenset({"/dev/nvidia0"}))
         assert (host.targets(GPU_0), host.targets(GPU_0, scope="all")) == (set(), {persons, persons.first})
 
+    def test_a_persons_that_has_no_gpu_stays_for_all_its_port_and_its_name(self, host):
+        host.container(gpus=(), ports=frozenset({80}))
+        assert host.targets(scope="all", port=(80,), leftover=("trainer",)) == set()
+
+    def test_a_leftover_that_publishes_another_port_stays(self, host, left):
+        left.change(gpus=(), ports=frozenset({81}))
+        assert host.targets(port=(80,)) == set()
+
+    def test_one_that_no_engine_knows_is_ended_through_its_processes(self, host, runner):
+        job = runner.job()
+        first = host.container(env=job.handed, engine=()).first.use()
+        job.exit()
+        assert host.targets() == {first}
+
     def test_its_first_process_is_not_signalled_while_a_visitor_is_wanted(self, host):
         container = host.container()
-        container.first.use()
+        container.first.use().start()
         container.enter("Xorg")
         assert host.targets(scope="all") == set()
 

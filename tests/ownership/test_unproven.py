@@ -54,6 +54,11 @@ def test_so_may_one_in_a_session_that_its_sudo_opened(runner, judged):
     assert judged(orphan) == "in doubt: orphan-during-job"
 
 
+def test_or_in_the_session_that_its_stage_runs_in(host, judged):
+    stage = host.gitlab(uid=0).job(1, cgroup="/user.slice/session-4.scope")
+    assert judged(stage.detach(inherit=False)) == "in doubt: orphan-during-job"
+
+
 def test_and_an_older_one_where_a_job_has_stages(host, judged):
     agent = host.gitlab(cgroup="/user.slice/session-3.scope")
     orphan = agent.job(1).leave(inherit=False)
@@ -102,6 +107,10 @@ def test_another_hosts_rank(host, judged, how):
     if "hidden" in how:
         host.visibility = HIDDEN
     assert judged(rank) == "in doubt: job-elsewhere"
+
+
+def test_a_local_runner_does_not_explain_a_rank_that_names_no_runner(host, runner, judged):
+    assert judged(host.service("sshd", env=SSH).detach(env={"CI": "true"})) == "in doubt: job-elsewhere"
 
 
 def test_what_a_local_runner_left_in_its_earlier_login_did_not_come_from_another_host(host, judged):
