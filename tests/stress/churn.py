@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 
-from tests.stress.story import FOREIGN, IDLE, LEFTOVER, LIVE, MONITOR, PROTECTED, VARIABLES, Story
+from tests.stress.agents import EPHEMERAL, IDLE, GitLab
+from tests.stress.known_faults import unexcused
+from tests.stress.story import Story
+from tests.stress.truth import FOREIGN, LEFTOVER, LIVE, MONITOR, PROTECTED
 
 MOST_MOVES = 60  # so that a slow machine does not fill up with processes
 
 
 class Churn:
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: Story, due: list) -> None:
         self._story, self._dice, self._node = story, story.dice, story.node
         self._shell = story.cast(story.node.login(), FOREIGN).process
         # They outlast SIGTERM, and go before SIGKILL: their PIDs are the ones that the tool could hit by mistake.
-        self._fleeting = []
-        for actor in story.due()[:3]:
-            child = actor.process.start("python3 worker.py").catch_term()
-            if actor.tie != VARIABLES:  # a late child with an id that its tree does not show could be a running job's
-                child.wipe_environment()
-            self._fleeting.append(story.cast(child, job=actor.job).process)
+        self._fleeting = [self._fork_of(actor).catch_term() for actor in due[:3]]
         self._node.tick()
         self._elders = [actor.process for actor in story.actors if actor.process.alive]
         self._moves = self.reused = 0
-        self.left = {actor.process for actor in story.actors if not actor.process.alive}  # of their own accord
 
     def move(self) -> None:
         self._succeed()
@@ -48,38 +46,40 @@ class Churn:
 
     def _step(self) -> None:
         """A running job starts a holder, which at once looks as much like a leftover as it can."""
-        if jobs := [site.job for site in self._story.sites if site.job.running]:
+        if jobs := [agent.job for agent in self._story.agents if agent.job.running]:
             job = self._dice.choice(jobs)
             shell = job.worker.start("bash -e step.sh")
             child = shell.start("VLLM::EngineCore", cwd=self._dice.choice(("/", None))).catch_term()
-            self._story.cast(self._story.use(child.wipe_environment()), job=job, mortal=True)
+            self._story.cast(self._story.use(child.wipe_environment()), LEFTOVER, job, mortal=True)
             shell.exit()
 
     def _fork(self) -> None:
-        if parents := [each for each in self._alive() if each.role == LEFTOVER and each.holds]:
+        if parents := [each for each in self._alive(self._story.actors) if each.role == LEFTOVER and each.due]:
             parent = self._dice.choice(parents)
             # A leftover may be killed at any point of this.
             with contextlib.suppress(*(() if parent.kind == LIVE else (OSError, ValueError))):
-                self._story.cast(parent.process.fork(), job=parent.job)
+                self._fork_of(parent)
             self._node.tick()  # a PID and a start time name one process only if it lasts a tick
 
+    def _fork_of(self, parent):
+        child = parent.process.fork()
+        self._story.actors.append(dataclasses.replace(parent, process=child, due=False))
+        return child
+
     def _exit(self) -> None:
-        if mortals := [each.process for each in self._story.wanted() if each.mortal and each.process.alive]:
-            self._leave(self._dice.choice(mortals)).exit()
+        if mortals := [each.process for each in self._alive(self._story.wanted()) if each.mortal]:
+            self._story.leave(self._dice.choice(mortals))
 
     def _turn(self) -> None:
         """A neighbour's job ends, or begins."""
-        site = self._dice.choice(self._story.sites)
-        if site.job.running and site.job.worker is not self._story.caller:
-            self._leave(site.job.worker)
-            self._story.end(site.job)
-        elif site.fate == IDLE and not site.job.running:
-            self._story.begin(site).worker.catch_term()
+        agent = self._dice.choice(self._story.agents)
+        # Here a turn has a moment with no runner, or with a job that shows no id, in which a leftover is in doubt.
+        if isinstance(agent, GitLab) or agent.place == EPHEMERAL:
+            return
+        if agent.job.running and agent.job.worker is not self._story.caller:
+            agent.end_job()
+        elif agent.fate == IDLE and not agent.job.running:
+            agent.begin_job().worker.catch_term()
 
-    def _leave(self, process):
-        assert process.terms == 0, f"{process} was signalled"
-        self.left.add(process)
-        return process
-
-    def _alive(self) -> list:
-        return [actor for actor in self._story.actors if actor.process.alive]
+    def _alive(self, actors: list) -> list:
+        return [actor for actor in unexcused(self._story, actors) if actor.process.alive]

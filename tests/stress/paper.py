@@ -1,4 +1,4 @@
-"""As much of `tests.sim.Node` as a story needs, with made-up processes, and the snapshot that the tool would take."""
+"""As much of `tests.sim.Node` as a story needs, with made-up processes and an engine that describes containers."""
 
 from __future__ import annotations
 
@@ -7,124 +7,133 @@ import os
 from types import SimpleNamespace
 
 from ci_gpu import model
-from ci_gpu.ci import RUNNER_NAMES, VARIABLES
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.ownership.ci import VARIABLES
 from tests.sim import ROOT, Node
-from tests.stress.story import CONTAINED, HIDEPID, WHOLE
 
 GPUS = [model.Gpu(model.NVIDIA, n, uuid=f"GPU-{n}", file=f"/dev/nvidia{n}", total=80 << 30) for n in range(2)]
 
 
 class PaperProcess:
-    def __init__(self, node, parent, command: str, *, env=None, uid=None, cwd=None, cgroup=None, **_) -> None:
+    """`env` is what its children inherit, and `shown` is what the tool would read of its own environment."""
+
+    terms = 0
+
+    def __init__(
+        self, node, parent, command: str, *, env=None, uid=None, cwd=None, cgroup=None, session=False, terminal=False
+    ) -> None:
+        node.now += 1
         self.node, self.parent, self.argv = node, parent, tuple(command.split())
-        self.pid, self.started = node.pids.pop(), node.now
+        self.name = os.path.basename(self.argv[0])[:15]
+        self.pid, self.started, self.ended = node.pids.pop(), node.now, None
         self.env = {name: value for name, value in {**parent.env, **(env or {})}.items() if value is not None}
         self.shown = {name: value for name, value in self.env.items() if name in VARIABLES}
         self.uid = parent.uid if uid is None else uid
         self.cwd = cwd or parent.children_cwd or parent.cwd
         self.cgroup = f"/{cgroup}" if cgroup else parent.cgroup
+        self.leader = self if session or terminal else parent.leader  # of its session
+        self.has_terminal = terminal
         self.namespace = parent.namespace  # its PID 1
-        self.children_cwd = self.box = self.account = None
-        self.wiped, self.devices = False, frozenset()
+        self.children_cwd = self.memory = None
+        self.overwritten, self.devices = False, frozenset()
         node.processes.append(self)
 
     def __repr__(self) -> str:
         return f"<{' '.join(self.argv)!r} pid={self.pid}>"
 
+    @property
+    def alive(self) -> bool:
+        return self.ended is None
+
+    @property
+    def terminal(self) -> int:
+        """A session loses its terminal when its leader ends."""
+        return self.leader.pid if self.leader.has_terminal and self.leader.alive else 0
+
     def start(self, command: str, **how) -> PaperProcess:
         return PaperProcess(self.node, self, command, **how)
+
+    def fork(self) -> PaperProcess:
+        child = self.start(" ".join(self.argv))
+        child.shown, child.overwritten, child.devices = self.shown, self.overwritten, self.devices
+        return child
 
     def watch(self, gpu) -> PaperProcess:
         self.devices |= {"/dev/nvidiactl", gpu.file}
         return self
 
     def use(self, gpu, mib: int) -> PaperProcess:
-        self.account = gpu, mib * model.MIB
+        self.memory = gpu, mib * model.MIB
         self.devices |= {model.UVM_FILE}
         return self.watch(gpu)
 
     def wipe_environment(self) -> PaperProcess:
-        self.wiped, self.shown = True, {}
+        self.overwritten, self.shown = True, {}
         return self
 
     def exit(self) -> None:
-        self.node.processes.remove(self)
+        self.node.now += 1
+        self.ended = self.node.now
         for each in self.node.processes:
             if each.parent is self:
                 each.parent = self.namespace
 
 
+class PaperContainer:
+    """`facts` is what its engine says of it."""
+
+    def __init__(self, node, command: str, *, mounts=None, uid: int = ROOT, env=None, client: str) -> None:
+        self.node, self.id = node, f"{next(node.numbers):064x}"
+        self._command, self._client = command, client
+        self._inside = {"cgroup": f"system.slice/docker-{self.id}.scope", "uid": uid, "session": True}
+        self._env = env or {}
+        self.start()
+        began, name = self.shim.started, f"container-{self.init.pid}"
+        self.facts = model.Container(self.id, engine=("docker",), name=name, image="trainer", env=self.init.shown)
+        self.describe(created=began, started=began, mounts=mounts or {})
+        node.containers.append(self)
+
+    def describe(self, terminal: bool = False, **facts) -> None:
+        self.init.has_terminal = terminal
+        self.facts = self.facts._replace(**facts)
+
+    def start(self) -> PaperProcess:
+        shim = f"containerd-shim-runc-v2 -namespace {self._client} -id {self.id}"
+        self.shim = self.node.init.start(shim, cgroup="system.slice/containerd.service", session=True)
+        self.init = self.shim.start(self._command, env=self._env, **self._inside)
+        self.init.namespace = self.init
+        return self.init
+
+    def stop(self) -> None:
+        self.init.exit()
+        self.shim.exit()
+
+    def enter(self, command: str, env=None, **how) -> PaperProcess:
+        process = self.shim.start(command, env={**self._env, **(env or {})}, **self._inside, **how)
+        process.namespace = self.init
+        self.facts = self.facts._replace(exec_sessions=self.facts.exec_sessions + 1)
+        return process
+
+
 class PaperNode:
+    """`processes` includes those that have ended, and `texts` has the files that were written."""
+
     runner, service, login = Node.runner, Node.service, Node.login
+    runners_keep_logs = False  # the snapshot makes them up, from the Workers that there have been
 
     def __init__(self, dice) -> None:
-        self.pids = [*dice.sample(range(2, 1 << 15), 500), 1]  # as after a wrap, they say nothing of age
-        self.processes, self.numbers, self.now = [], itertools.count(1), 100
-        self.files = SimpleNamespace(folder=lambda *_, **__: None, write=lambda *_: None)
+        self.pids = [*dice.sample(range(2, 1 << 15), 400), 1]  # as after a wrap, they say nothing of age
+        self.processes, self.containers, self.texts = [], [], {}
+        self.numbers, self.now = itertools.count(1), 100
+        self.files = SimpleNamespace(folder=lambda *_, **__: None, write=self.texts.__setitem__)
         kernel = SimpleNamespace(env={"PATH": "/bin"}, namespace=None)
-        self.init = PaperProcess(self, kernel, "systemd", uid=ROOT, cwd="/", cgroup="init.scope")
+        self.init = PaperProcess(self, kernel, "systemd", uid=ROOT, cwd="/", cgroup="init.scope", session=True)
         self.init.parent, self.init.namespace = None, self.init
 
     def tick(self) -> None:
-        self.now += 1
+        self.now += 20 * model.TICKS
 
-    def container(self, command: str, *, mounts=None, uid: int = ROOT):
-        name = f"{next(self.numbers):064x}"
-        shim = self.init.start("containerd-shim-runc-v2", cgroup="system.slice/containerd.service")
-        shim.box = model.Container(name, began=shim.started, mounts=tuple((mounts or {}).values()))
-        inside = {"cgroup": f"system.slice/docker-{name}.scope", "uid": uid}
-        init = shim.start(command, **inside)
+    def wall_time(self) -> float:
+        return self.now / model.TICKS
 
-        def enter(command: str, **how) -> PaperProcess:
-            process = shim.start(command, **inside, **how)
-            process.namespace = init
-            return process
-
-        init.namespace = init
-        return SimpleNamespace(shim=shim, init=init, enter=enter)
-
-    def snapshot(self, me: PaperProcess, visibility: str) -> tuple[model.Inventory, ProcessTable]:
-        if visibility == CONTAINED:
-            me.namespace.pid = 1
-        shows = {
-            WHOLE: lambda _: True,
-            HIDEPID: lambda p: p.uid == me.uid,
-            CONTAINED: lambda p: p.namespace is me.namespace,
-        }
-        seen = list(filter(shows[visibility], self.processes))
-        gpus = []
-        for gpu in GPUS:
-            users = [each for each in self.processes if each.account and each.account[0] is gpu]
-            listed = [model.Account(p.pid, p.account[1]) for p in users if visibility != CONTAINED or p in seen]
-            gpus.append(gpu._replace(used=sum(each.account[1] for each in users), accounts=tuple(listed)))
-        facts = [_facts(each, me.uid in (ROOT, each.uid), visibility == CONTAINED) for each in seen]
-        table = ProcessTable(
-            facts, me.pid, self.now + 1, model.Visibility(visibility == WHOLE, visibility == CONTAINED)
-        )
-        return model.Inventory(tuple(gpus)), table
-
-
-def _facts(process: PaperProcess, readable: bool, contained: bool) -> model.Process:
-    name, is_init = os.path.basename(process.argv[0])[:15], process.namespace is process
-    folder = process.argv[0].rpartition("/bin/")[0]
-    public = model.Process(
-        *(process.pid, 0 if process.pid == 1 else process.parent.pid, process.started, name),
-        argv=process.argv,
-        uid=process.uid,
-        cgroup="" if contained else process.cgroup,
-        is_init=is_init,
-        box=process.box,
-        registration=model.Registration(folder, os.path.basename(folder), (f"{folder}/_work",))
-        if name in RUNNER_NAMES
-        else None,
-    )
-    if not readable:
-        return public._replace(denied=True)
-    return public._replace(
-        env=process.shown,
-        wiped=process.wiped,
-        paths=frozenset({process.cwd} if process.wiped else ()),
-        devices=process.devices,
-        mapped=process.devices if process.account else frozenset(),
-    )
+    def container(self, command: str, **how) -> PaperContainer:
+        return PaperContainer(self, command, **how)

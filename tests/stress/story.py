@@ -1,224 +1,186 @@
 """A random history of a node, in which every process knows what it is from how it came to be.
 
-It plays on a `tests.sim.Node` or on a `paper.PaperNode`.
+It plays on a `tests.sim.Node` or on a `paper.PaperNode`. A scene is a function that starts one kind of work.
 """
 
 from __future__ import annotations
 
 import random
-from dataclasses import dataclass, field
 
 from tests.sim import ALICE, CI, ROOT
-
-PROTECT = "cache-server"
-VISIBILITIES = WHOLE, HIDEPID, CONTAINED = "whole", "hidepid", "contained"
-PLACES = SERVICE, BY_HAND, IN_CONTAINER = "service", "by hand", "in a container"
-FATES = IDLE, BUSY, GONE = "idle", "busy", "gone"
-KINDS = ("protected", "live", "leftover", "kept", "monitor", "foreign")
-PROTECTED, LIVE, LEFTOVER, KEPT, MONITOR, FOREIGN = KINDS
-TIES = VARIABLES, CGROUP, WORK_FOLDER, MOUNT, ANCESTOR = "variables", "cgroup", "work folder", "mount", "ancestor"
-MAY_END = {"stale": {LEFTOVER}, "all": {LEFTOVER, KEPT, FOREIGN}}
-PROGRAMS = ("python3 train.py", "VLLM::EngineCore", "raylet", "torchrun serve.py", "pytest -x", "sh build.sh")
-
-
-@dataclass(eq=False)
-class Site:
-    runner: object
-    place: str
-    fate: str
-    job: Job | None = None  # the latest
-
-
-@dataclass(eq=False)
-class Job:
-    site: Site
-    worker: object
-    running: bool = True
-
-
-@dataclass(eq=False)
-class Actor:
-    process: object
-    role: str = LEFTOVER  # once its job, if it has one, is over
-    job: Job | None = None
-    tie: str = ""  # the trace that it left of its runner
-    tree: list[Actor] = field(default_factory=list)  # shared by the members of a tied tree
-    holds: bool = False
-    mortal: bool = False  # what becomes of no other process depends on it
-
-    @property
-    def kind(self) -> str:
-        return LIVE if self.job and self.job.running and self.role != PROTECTED else self.role
+from tests.stress import agents
+from tests.stress.agents import BETWEEN_STAGES, BUSY, GONE, IN_CONTAINER, SYSTEMS, GitHub
+from tests.stress.job_scenes import HANDING_ON, KEEPING, LEAVING
+from tests.stress.other_scenes import BYSTANDING
+from tests.stress.truth import (
+    CONTAINED,
+    FOREIGN,
+    HIDEPID,
+    LEFTOVER,
+    MAY_END,
+    PROTECTED,
+    VISIBILITIES,
+    WHOLE,
+    Actor,
+    Job,
+)
 
 
 class Story:
-    """`caller` is the process that is to start the tool."""
+    """`caller` is the process that is to start the tool. `has_engine` says whether Docker will answer it."""
 
-    def __init__(self, node, gpus, seed: int, *, described: bool) -> None:
-        """`described` says whether an engine tells of the node's containers."""
-        self.node, self.gpus, self.dice, self._described = node, gpus, random.Random(seed), described
+    def __init__(self, node, gpus, seed: int, *, has_engine: bool) -> None:
+        self.node, self.gpus, self.dice, self.has_engine = node, gpus, random.Random(seed), has_engine
+        self.has_slow_clock = hasattr(node, "wall_time")  # on paper, jobs are many seconds apart
         self.actors: list[Actor] = []
-        self._servers: list[Actor] = []
+        self.left = set()  # the processes that have ended of their own accord
+        self.offered, self.chosen = set(), set()  # the forms of its scenes, as (scene, choice)
+        self._scene, self._sequels = ("the setting",), []
         dice = self.dice
         self.scope, self.visibility = dice.choice(list(MAY_END)), dice.choices(VISIBILITIES, (4, 1, 1))[0]
         by_operator = self.visibility == WHOLE and dice.random() < 0.3
-        own = self._site(
-            IN_CONTAINER
-            if self.visibility == CONTAINED
-            else dice.choice(PLACES if by_operator else (SERVICE, BY_HAND)),
-            dice.choice(FATES) if by_operator else BUSY,
-            CI if self.visibility == HIDEPID else dice.choice((CI, ROOT)),
-        )
-        self.sites = [own]
+        self.agents = []
+        own = self._add_own_agent(by_operator)
         for _ in range(dice.randrange(3)):
-            self.sites.append(self._site(dice.choice(PLACES), dice.choice(FATES), dice.choice((CI, CI, ALICE))))
-        # The runners' histories interleave, so that one's leftover may be younger than another's running job.
-        turns = [site for site in self.sites for _ in range(dice.randint(1, 2) + (site.fate == BUSY))]
-        for site in dice.sample(turns, len(turns)):
-            self._run_job(site)
-            if dice.random() < 0.6:
-                self._bystander()
-        for site in self.sites:
-            if site.fate != BUSY:
-                self.end(site.job)
-            if site.fate == GONE:
-                site.runner.stop()
-        self._lend_servers()
-        self.caller = self.cast(node.login(ROOT), PROTECTED).process if by_operator else own.job.worker
+            self._add_agent(self._any_system(), dice.choice((CI, CI, ALICE)))
+        self._run_jobs()
+        self.caller = self.cast(self.login(ROOT), PROTECTED).process if by_operator else own.job.worker
         node.tick()
 
-    def cast(self, process, role: str = LEFTOVER, job: Job | None = None, **facts) -> Actor:
-        self.actors.append(Actor(process, role, job, **facts))
-        return self.actors[-1]
+    # What the tool has to do
 
     def wanted(self) -> list[Actor]:
         return [actor for actor in self.actors if actor.kind not in MAY_END[self.scope]]
 
-    def reaches(self, actor: Actor) -> bool:
+    def may_signal(self, actor: Actor) -> bool:
         return self.caller.uid in (ROOT, actor.process.uid)
 
+    def may_read(self, agent) -> bool:
+        return self.caller.uid in (ROOT, agent.uid)
+
     def due(self) -> list[Actor]:
-        """The leftovers that the contract promises to end: tied, in a tree that holds a GPU, and within reach."""
+        """Gives the common leftovers that the tool can reach, and whose job it can see to have ended."""
         return [
             actor
             for actor in self.actors
             if actor.kind == LEFTOVER
-            and any(member.holds for member in actor.tree)
-            and self.reaches(actor)
-            and (self.visibility == WHOLE or actor.job.site.fate != GONE)
-            and (self.visibility != CONTAINED or actor.process.namespace == self.caller.namespace)
+            and actor.due
+            and (self.has_engine if actor.container else self.may_signal(actor))
+            and self._sees_the_jobs_of(actor.job.agent)
         ]
+
+    def _sees_the_jobs_of(self, agent) -> bool:
+        if self.visibility == WHOLE and agent.runs_several_jobs:  # only their variables say which are running
+            return all(self.may_read(each) for each in self.agents if type(each) is type(agent))
+        if self.visibility == WHOLE:  # a containerised runner's files can be read only through its processes
+            return agent.place != IN_CONTAINER or self.may_read(agent)
+        is_ours = agent is self.agents[0] if self.visibility == CONTAINED else agent.process.uid == self.caller.uid
+        return is_ours and agent.fate != GONE
+
+    def paused(self) -> list:
+        """Gives the agents whose job is between two stages. Its next stage is to begin within a second."""
+        return [agent for agent in self.agents if agent.job.running and not agent.job.foreground]
+
+    # For scenes
+
+    def play(self, scene, subject) -> None:
+        self._within((scene.__name__,), lambda: scene(self, subject))
+
+    def later(self, sequel) -> None:
+        """Goes on with the scene when every agent has met its fate."""
+        self._sequels.append((self._scene, sequel))
+
+    def choose(self, *choices: str) -> str:
+        """Picks a form of the scene. A test checks that the seeds produce each."""
+        name, choice = self._scene[0], self.dice.choice(choices)
+        self.offered.update((name, each) for each in choices)
+        self.chosen.add((name, choice))
+        self._scene += (choice,)
+        return choice
+
+    def cast(self, process, role: str, job: Job | None = None, **facts) -> Actor:
+        self.actors.append(Actor(process, role, job, self._scene, **facts))
+        return self.actors[-1]
+
+    def leave(self, process) -> None:
+        assert process.terms == 0, f"{process} was signalled"
+        self.left.add(process)
+        process.exit()
 
     def use(self, process):
         return process.use(self.dice.choice(self.gpus), self.dice.choice((100, 900)))
 
-    def begin(self, site: Site) -> Job:
-        site.job = Job(site, site.runner.job(run_id=self.dice.choice((7_700_000, None))))  # matrix jobs share theirs
-        self.cast(site.job.worker, PROTECTED)
-        return site.job
+    def in_foreground(self, job: Job, command: str) -> None:
+        job.foreground.append(self.cast(job.worker.start(command), LEFTOVER, job).process)
 
-    def end(self, job: Job) -> None:
-        job.running = False
-        job.worker.exit()
+    def ssh_variables(self) -> dict[str, str]:
+        return {"SSH_CONNECTION": f"192.0.2.9 {50_000 + next(self.node.numbers)} 192.0.2.1 22"}
 
-    def _site(self, place: str, fate: str, uid: int) -> Site:
-        node, parent = self.node, None
-        if place != SERVICE:
-            parent = node.login(uid) if place == BY_HAND else node.container("tini", uid=uid).init
-            self.cast(parent, PROTECTED if fate != GONE else FOREIGN)
-        runner = node.runner(f"runner-{next(node.numbers)}", uid=uid, parent=parent)
-        self.cast(runner.script, PROTECTED)
-        self.cast(runner.listener, PROTECTED)
-        if self.dice.random() < 0.3:  # beside the runner, in its login, container or service, but from no job
-            host = parent or runner.script
-            if parent or fate != GONE:  # orphaned in the service, it could not be told from a job's
-                self.cast(self.use(host.start("python3 sidecar.py")), FOREIGN)
-        return Site(runner, place, fate)
+    def login(self, uid: int):
+        shell = self.node.login(uid)
+        shell.env.update(self.dice.choice(({}, self.ssh_variables())))
+        return shell
 
-    def _run_job(self, site: Site) -> None:
-        if site.job:
-            self.end(site.job)
-        job, dice = self.begin(site), self.dice
-        for _ in range(dice.randint(1, 2)):
-            shell = job.worker.start("bash -e step.sh") if dice.random() < 0.4 else None
-            self._grow(job, Actor(shell or job.worker), 0)
-            if shell:
-                shell.exit()
-        if dice.random() < 0.15:
-            self._servers.append(self.cast(job.worker.start("tmux"), job=job))
-        if dice.random() < 0.15:
-            box = self.node.container("python3 serve.py", mounts={"/src": job.worker.children_cwd})
-            tree, tied = [], self._described and site.fate != GONE
-            for process in (box.shim, self.use(box.init)):
-                actor = self.cast(process, job=job, holds=process is box.init)
-                if tied:
-                    actor.tie, actor.tree = MOUNT, tree
-                    tree.append(actor)
-        if dice.random() < 0.1:
-            shell = self.cast(site.runner.container_step(job.worker), job=job).process
-            self.cast(self.use(shell.start("python3 test.py")), job=job)
+    def start_client(self, uid: int, command: str) -> None:
+        """A person logs in and runs Docker's client."""
+        shell = self.cast(self.login(uid), FOREIGN).process
+        self.cast(shell.start(command), FOREIGN)
 
-    def _grow(self, job: Job, parent: Actor, depth: int) -> None:
-        dice, site = self.dice, job.site
-        role = parent.role if parent.role != LEFTOVER else dice.choices((LEFTOVER, KEPT, PROTECTED), (8, 1, 1))[0]
-        marked = role != parent.role
-        guise = "plain" if marked else dice.choice(("plain", "plain", "wiped", "wiped elsewhere", "env -i"))
-        env = {**dict.fromkeys(parent.process.env), "PATH": "/bin"} if guise == "env -i" else {}
-        if marked and role == KEPT:
-            env["RUNNER_TRACKING_ID"] = dice.choice(("0", "", "keep", "github_keep"))
-        command = PROTECT if marked and role == PROTECTED else dice.choice(PROGRAMS)
-        process = parent.process.start(
-            command, env=env, cwd="/" if guise == "wiped elsewhere" else None, session=dice.random() < 0.3
-        )
-        actor = self.cast(process, role, job)
-        if guise.startswith("wiped"):
-            process.wipe_environment()
-        if role == LEFTOVER:
-            if parent.tie:
-                actor.tie, actor.tree = ANCESTOR, parent.tree
-            elif guise == "plain" and "RUNNER_NAME" in process.env:
-                # Below a stranger, a gone runner's variables look like those of a rank sent from another host.
-                actor.tie = "" if depth and site.fate == GONE else VARIABLES
-            elif site.place == SERVICE:
-                actor.tie = CGROUP
-            elif guise == "wiped" and not depth and site.fate != GONE:
-                actor.tie = WORK_FOLDER
-            if actor.tie:
-                actor.tree.append(actor)
-        for _ in range(dice.choice((0, 0, 1, 2)) if depth < 2 else 0):
-            self._grow(job, actor, depth + 1)
-        if dice.random() < 0.6:
-            self.use(process)
-            actor.holds = True
+    def container(self, command: str, role: str, job=None, *, due=False, mounts=None, env=None, **facts) -> Actor:
+        """Starts a container with GPUs, and gives its first process. Only an engine knows the `facts`."""
+        container = self.node.container(command, mounts=mounts, env=env, client="moby")
+        if self.has_engine:
+            container.describe(gpus=("all",), **facts)
+        return self.cast(container.init, role, job, due=due, container=container)
 
-    def _lend_servers(self) -> None:
-        """A running job has an earlier job's server work for it."""
-        running = [site.job for site in self.sites if site.job.running]
-        for server in self._servers if running else ():
-            if not server.job.running:
-                server.job = self.dice.choice(running)
-                self.use(server.process)
-                self.cast(self.use(server.process.start("pytest", env=server.job.worker.env)), job=server.job)
+    # The history
 
-    def _bystander(self) -> None:
-        node, dice = self.node, self.dice
-        uid, work = dice.choice((CI, ALICE, ROOT)), dice.choice(self.sites).runner.work
-        who = dice.choice(("daemon", "monitor", "service", "container", "person", "nohup"))
-        if who == "daemon":
-            self.cast(self.use(node.service(dice.choice(("nvidia-persistenced", "dcgm-exporter", "Xorg")))), PROTECTED)
-        elif who == "monitor":
-            self.cast(node.service("nvitop", uid=uid).watch(dice.choice(self.gpus)), MONITOR, mortal=True)
-        elif who == "service":
-            self.cast(self.use(node.service("vllm serve", uid=uid, cwd=work)).wipe_environment(), FOREIGN, mortal=True)
-        elif who == "container":
-            self.cast(self.use(node.container("python3 notebook.py").init), FOREIGN)
-        else:
-            # Each has all but one of the marks of a job's wiped orphan.
-            lacks = "orphan" if who == "person" else dice.choice(("wiped", "folder", "user"))
-            shell = node.login(65534 if lacks == "user" else uid)
-            process = self.use(shell.start(dice.choice(PROGRAMS), cwd="/" if lacks == "folder" else work))
-            self.cast(process if lacks == "wiped" else process.wipe_environment(), FOREIGN, mortal=True)
-            if who == "nohup":
-                shell.exit()
+    def _any_system(self):
+        return self.dice.choices(SYSTEMS, (5, 1, 2, 1))[0]
+
+    def _add_own_agent(self, by_operator: bool):
+        uid = CI if self.visibility == HIDEPID else self.dice.choice((CI, ROOT))
+        if self.visibility == CONTAINED:
+            return self._add_agent(GitHub, uid, [IN_CONTAINER], [BUSY])
+        system = self._any_system()
+        if by_operator:
+            return self._add_agent(system, uid)
+        return self._add_agent(system, uid, [place for place in system.places if place != IN_CONTAINER], [BUSY])
+
+    def _add_agent(self, system, uid: int, places=None, fates=None):
+        agent = system(self, self.dice.choice(places or system.places), self.dice.choice(fates or system.fates), uid)
+        agent.start()
+        self.agents.append(agent)
+        if system.runs_several_jobs and self.dice.random() < 0.3:
+            self.agents.append(agents.second_slot(agent, self.dice.choice(system.fates)))
+        return agent
+
+    def _run_jobs(self) -> None:
+        """The agents' histories interleave, so that one's leftover may be younger than another's running job."""
+        dice, running = self.dice, (BUSY, BETWEEN_STAGES)
+        # At each of its turns, an agent begins a job or ends one.
+        turns = [each for each in self.agents for _ in range(2 * dice.randint(1, 2) + (each.fate in running))]
+        for agent in dice.sample(turns, len(turns)):
+            if agent.job and agent.job.running:
+                agent.end_job()
             else:
-                self.cast(shell, FOREIGN)
+                job = agent.begin_job()
+                for scenes in dice.choices((LEAVING, KEEPING, HANDING_ON), (6, 2, 2), k=dice.randint(1, 2)):
+                    self.play(dice.choice(scenes), job)
+            if dice.random() < 0.3:
+                self.node.tick()
+                self.play(dice.choice(BYSTANDING), agent)
+        for agent in self.agents:
+            if agent.fate == GONE:
+                agent.stop()
+        for scene, sequel in self._sequels:
+            self.node.tick()
+            self._within(scene, sequel)
+        for agent in self.agents:
+            if agent.fate == BETWEEN_STAGES:
+                agent.end_stage()
+
+    def _within(self, scene: tuple[str, ...], act) -> None:
+        outer, self._scene = self._scene, scene
+        act()
+        self._scene = outer
