@@ -121,6 +121,7 @@ class Container(NamedTuple):
     removes_itself: bool = False
     stops_by_term: bool = True
     health_check: str = ""
+    interactive: bool = False  # started by `run -it`, which needs a terminal that no job has
     exec_sessions: int = 0
     is_ours: bool = False  # this tool runs in it
     env: Mapping[str, str] = {}  # only the variables that name a job

@@ -10,7 +10,7 @@ from typing import Any
 
 from ci_gpu.host.clock import ticks_at
 from ci_gpu.model import MOST_GPUS, Container
-from ci_gpu.ownership.ci import VARIABLES
+from ci_gpu.ownership.ci import is_needed_variable
 
 _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
 
@@ -45,8 +45,9 @@ def container(facts: dict[str, Any], engine: tuple[str, ...]) -> Container:
         removes_itself=bool(host.get("AutoRemove")),
         stops_by_term=str(config.get("StopSignal") or "TERM").removeprefix("SIG") in ("TERM", "15"),
         health_check=" ".join((config.get("Healthcheck") or {}).get("Test") or ()),
+        interactive=bool(config.get("Tty") and config.get("AttachStdin")),
         exec_sessions=len(facts.get("ExecIDs") or ()),
-        env={name: value for name, value in env.items() if name in VARIABLES},
+        env={name: value for name, value in env.items() if is_needed_variable(name)},
     )
 
 

@@ -7,7 +7,7 @@ import os
 import pwd
 import re
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 
 from ci_gpu.files import list_or_empty, read_bytes
@@ -118,10 +118,10 @@ def with_thread_devices(process: Process) -> Process | None:
     return _guarded(process, step)
 
 
-def with_origins(process: Process, variables: Collection[str]) -> Process | None:
-    """Adds what tells where it came from, keeping only `variables` of its environment. May block."""
+def with_origins(process: Process, is_needed: Callable[[str], bool]) -> Process | None:
+    """Adds what tells where it came from, keeping only the variables that are needed. May block."""
     # The command line again, since it may have become a program that --protect names.
-    return _guarded(process, _argv, _identity, lambda process, folder: _environment(process, folder, variables))
+    return _guarded(process, _argv, _identity, lambda process, folder: _environment(process, folder, is_needed))
 
 
 def _argv(process: Process, folder: str) -> Process:
@@ -189,10 +189,10 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _environment(process: Process, folder: str, variables: Collection[str]) -> Process:
+def _environment(process: Process, folder: str, is_needed: Callable[[str], bool]) -> Process:
     block = os.fsdecode(read_bytes(f"{folder}/environ"))
     pairs = [entry.partition("=") for entry in block.split("\0") if "=" in entry]
-    process = process._replace(env={name: value for name, _, value in pairs if name in variables})
+    process = process._replace(env={name: value for name, _, value in pairs if is_needed(name)})
     if process.dying or (pairs and not block.endswith("\0\0")):  # setproctitle pads with NULs
         return process
     if not block and not read_bytes(f"{folder}/cmdline"):  # caught in an exec or its exit: we know nothing

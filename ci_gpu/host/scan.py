@@ -9,7 +9,7 @@ from ci_gpu.files import list_or_empty, read_or_empty
 from ci_gpu.host import proc
 from ci_gpu.host.clock import boot_time, now
 from ci_gpu.model import TICKS, Process
-from ci_gpu.ownership.ci import SYSTEMS, VARIABLES, is_ci_program
+from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_needed_variable
 from ci_gpu.ownership.known_programs import ENGINE_CLIENTS, SHIMS, is_framework_process
 from ci_gpu.patience import gather
 from ci_gpu.patterns import matcher
@@ -168,7 +168,7 @@ def _may_need_a_verdict(process: Process) -> bool:
 
 
 def _with_origins(process: Process) -> Process | None:
-    known = proc.with_origins(process, VARIABLES)
+    known = proc.with_origins(process, is_needed_variable)
     files = (system.registration_file for system in SYSTEMS if known and system.runs(known))
     if known and is_ci_program(known) and (file_name := next(files, "")):
         from ci_gpu.host.runner_folder import registration

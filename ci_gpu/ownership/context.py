@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 
 from ci_gpu.model import Container, Process
 from ci_gpu.ownership.evidence import Earlier, Kind
 from ci_gpu.ownership.jobs import Jobs
-from ci_gpu.ownership.known_programs import REAPERS, SHIMS, is_launcher
+from ci_gpu.ownership.known_programs import REAPERS, SHIMS, in_su_session, is_launcher
 from ci_gpu.patterns import matcher
 from ci_gpu.process_table import ProcessTable
 from ci_gpu.settings import Settings
@@ -67,8 +66,8 @@ class Context:
         """Picks the agents in whose cgroup the process runs, or whose `su` or `sudo` may have opened its session."""
         if beside := [agent for agent in agents if _same_place(agent, process)]:
             return beside
-        # logind numbers a session c1, c2... if a service opened it, and not a login. A login's `su` opens none.
-        if not re.search(r"(?m)/session-c\d+\.scope$", process.cgroup):
+        # A login's `su` opens no session. Where processes are hidden, so may be the agent that opened this one.
+        if not (in_su_session(process) and self.table.visibility.complete):
             return []
         return [
             agent for agent in agents if agent.service and not agent.container_id and agent.started <= process.started

@@ -34,6 +34,9 @@ class Job:
         """Whether what we see may be only a later stage of it. We run in our own job's first, as the manual asks."""
         return not (self.start_is_known or self.own)
 
+    def may_have_begun_by(self, moment: int) -> bool:
+        return self.started <= moment or self.may_be_older
+
     @property
     def title(self) -> str:
         if self.own:
@@ -89,10 +92,6 @@ class Jobs:
         """Gives the running jobs that are, or may be, on any of these agents."""
         pids = {agent.pid for agent in agents}
         return [j for j in self.running if j.system is system and j.top and (not j.agent or j.agent.pid in pids)]
-
-    def began_by(self, system: CiSystem, agents: Iterable[Process], moment: int) -> list[Job]:
-        """Gives those of their running jobs that had begun at that moment. Times are coarse, so a tie counts."""
-        return [job for job in self.under(system, agents) if job.started <= moment]
 
     def _job(self, system: CiSystem, top: Process, agent: Process | None) -> Job:
         job, members = Job(system, top, agent, top.started), self._table.tree([top])

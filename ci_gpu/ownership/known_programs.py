@@ -1,4 +1,4 @@
-"""The programs that the rules know by name. The kernel cuts a process's name to 15 characters."""
+"""The programs and sessions that the rules know by name. The kernel cuts a process's name to 15 characters."""
 
 from __future__ import annotations
 
@@ -48,3 +48,8 @@ def is_launcher(process: Process) -> bool:
 def is_framework_process(process: Process) -> bool:
     """Whether it is judged even when it holds no GPU: it may hold a port, or be about to take a GPU."""
     return is_worker(process) or is_launcher(process)
+
+
+def in_su_session(process: Process) -> bool:
+    """logind numbers a session c1, c2 and so on if a service opened it, and not a login."""
+    return bool(re.search(r"(?m)/session-c\d+\.scope$", process.cgroup))

@@ -6,6 +6,7 @@ from ci_gpu.model import Container, Process
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import SYSTEMS, is_ci_program
 from ci_gpu.ownership.ci.listener import in_work_folder, registration
+from ci_gpu.ownership.known_programs import in_su_session
 from ci_gpu.process_table import ProcessTable
 
 _NETWORKS = tuple(prefix for system in SYSTEMS for prefix in system.network_prefix)
@@ -18,7 +19,7 @@ def moments_by_runner(table: ProcessTable) -> dict[int, set[int]]:
     strays = [each for each in table if each.uid >= 0 and each.pid not in of_agents and not is_ci_program(each)]
     found = {}
     for runner in runners:
-        moments = {each.started for each in strays if each.cgroup == runner.cgroup or "/session-c" in each.cgroup}
+        moments = {each.started for each in strays if each.cgroup == runner.cgroup or in_su_session(each)}
         for container in table.containers.values():
             if _may_be_from(runner, container):
                 visits = (visitor.started for visitor in container_use.visitors(container, table))

@@ -71,13 +71,18 @@ def _origin_by_place(system: CiSystem, process: Process, context: Context) -> Or
     if not agents and not _in_own_unit(system, process):
         return None
     # Where several agents share a place, its name or folder may say whose it is. A unit is one runner's alone.
-    return Origin(system, tuple(agents if _in_own_unit(system, process) else system.candidates(agents, process)))
+    candidates = agents if _in_own_unit(system, process) else system.candidates(agents, process)
+    return Origin(system, tuple(candidates), agent_is_gone=bool(agents) and not candidates)
 
 
 def _origins_by_place(process: Process, context: Context) -> list[Origin]:
-    """Agents of two systems may share a place. One that was running its present job at the time comes first."""
+    """Agents of two systems may share a place. One whose running job may have started it comes first."""
     origins = [origin for system in SYSTEMS if (origin := _origin_by_place(system, process, context))]
-    busy = [each for each in origins if context.jobs.began_by(each.system, each.agents, process.started)]
+    busy = [
+        o
+        for o in origins
+        if any(job.may_have_begun_by(process.started) for job in context.jobs.under(o.system, o.agents))
+    ]
     return busy or origins
 
 
@@ -115,10 +120,23 @@ def ci_label(container: Container, context: Context) -> Origin | None:
 
 
 def ci_network(container: Container, context: Context) -> Origin | None:
-    """It is a job's container of a runner whose label we do not know, so it may be any runner's."""
+    """Its runner's label is not one that we know, so it may be any that its steps do not rule out."""
     for system, agents in context.jobs.agents.items():
         if any(network.startswith(system.network_prefix) for network in container.networks):
-            return Origin(system, tuple(agents) if context.table.visibility.complete else ())
+            steps = [each for each in context.table.inside(container) if system.is_job_container(each.env)]
+            makers = system.candidates(agents, steps[0]) if steps else agents
+            return Origin(system, tuple(makers) if context.table.visibility.complete else ())
+    return None
+
+
+def work_folder_mount(container: Container, context: Context) -> Origin | None:
+    """It mounts a runner's checkout, temp or tool folder, and began while one of that runner's jobs ran."""
+    for system, agents in context.jobs.agents.items():
+        mounted = [
+            agent for agent in system.candidates(agents, container) if _mounts_work_folder(container, agent, context)
+        ]
+        if any(_began_in_a_job(container, system, agent, context) for agent in mounted):
+            return Origin(system, tuple(mounted))
     return None
 
 
@@ -128,17 +146,9 @@ def container_job_id(container: Container, context: Context) -> Origin | None:
     for system in SYSTEMS:
         agents = system.candidates(context.jobs.agents[system], container) if system in marked else []
         is_named = bool(system.job_names(container.env))
+        agents = [agent for agent in agents if registration(agent).name or not is_named]
         if agents and (is_named or context.table.extras.caller_started is None):
             return _origin_by_id(system, agents, container, context)
-    return None
-
-
-def work_folder_mount(container: Container, context: Context) -> Origin | None:
-    """It mounts a runner's checkout, temp or tool folder, and began while one of that runner's jobs ran."""
-    for system, agents in context.jobs.agents.items():
-        mounted = [agent for agent in agents if _mounts_work_folder(container, agent, context)]
-        if any(_began_in_a_job(container, system, agent, context) for agent in mounted):
-            return Origin(system, tuple(mounted))
     return None
 
 
@@ -146,7 +156,7 @@ def _origin_by_id(system: CiSystem, agents: list[Process], container: Container,
     """From inside a container, an agent that we cannot see may share the engine, so only a name identifies ours."""
     is_ours = any(job in context.jobs.over for job in context.jobs.of(container))
     is_certain = context.table.visibility.complete or system.job_names(container.env)
-    return Origin(system, tuple(agents) if is_certain else (), is_ours)
+    return Origin(system, tuple(agents) if is_certain else (), is_ours=is_ours)
 
 
 def _mounts_work_folder(container: Container, agent: Process, context: Context) -> bool:
@@ -172,7 +182,7 @@ def _began_in_a_job(container: Container, system: CiSystem, agent: Process, cont
 
 
 FOR_A_PROCESS = (finished_job, job_cgroup, job_id, orphaned_worker, orphan_in_unit)
-FOR_A_CONTAINER = (ci_label, ci_network, container_job_id, work_folder_mount)
+FOR_A_CONTAINER = (ci_label, ci_network, work_folder_mount, container_job_id)
 
 
 def prove(subject: Process | Container, context: Context) -> tuple[Evidence, Origin] | None:

@@ -8,12 +8,12 @@ from typing import Optional
 from ci_gpu.model import TICKS, Process
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import SYSTEMS
-from ci_gpu.ownership.ci.listener import registration
+from ci_gpu.ownership.ci.listener import CONTAINER_WORK_FOLDER, registration
 from ci_gpu.ownership.context import Context
-from ci_gpu.ownership.evidence import Clue, Kind
+from ci_gpu.ownership.evidence import Clue, Kind, rule_name
 from ci_gpu.ownership.jobs import Job
 from ci_gpu.ownership.known_programs import SHELLS, is_worker
-from ci_gpu.ownership.proofs import prove
+from ci_gpu.ownership.proofs import ci_label, ci_network, prove
 from ci_gpu.ownership.protections import protection
 from ci_gpu.ownership.tree import Tree, logged_job, pid_of, tree_of
 
@@ -65,8 +65,8 @@ def began_during_cleanup(tree: Tree, context: Context) -> Clue | None:
 
 
 def old_id_in_new_job(tree: Tree, context: Context) -> Clue | None:
-    """It has an earlier job's id, but began during the present one, which may have had it started."""
-    jobs = [job for job in _jobs_at_its_start(tree, context) if job.system.one_job_at_a_time]
+    """A process has an earlier job's id, but began during the present one, which may have had it started."""
+    jobs = [job for job in _jobs_at_its_start(tree, context) if job.system.one_job_at_a_time and tree.top]
     return None if _is_successor(tree, context) else concerning(tree, jobs)
 
 
@@ -80,14 +80,16 @@ def no_sign_of_end(tree: Tree, context: Context) -> Clue | None:
 def agent_hidden(tree: Tree, context: Context) -> Clue | None:
     """An agent that we do not see is gone only if all the host's processes are visible."""
     assert tree.origin
-    is_seen = tree.origin.is_ours or tree.origin.agents or context.table.visibility.complete
+    is_seen = (
+        tree.origin.is_ours or tree.origin.agents or tree.origin.agent_is_gone or context.table.visibility.complete
+    )
     return None if is_seen else Clue(pid_of(tree.subject))
 
 
 def job_shows_no_id(tree: Tree, context: Context) -> Clue | None:
     """A job is running under its agent that may be its own, since we cannot read that job's id just now."""
     jobs = [job for job in _jobs_of_its_agent(tree, context) if not job.ids]
-    return concerning(tree, [job for job in jobs if job.started <= tree.started or job.may_be_older])
+    return concerning(tree, [job for job in jobs if job.may_have_begun_by(tree.started)])
 
 
 def later_stage(tree: Tree, context: Context) -> Clue | None:
@@ -104,10 +106,9 @@ def began_during_scan(tree: Tree, context: Context) -> Clue | None:
 
 def between_stages(tree: Tree, context: Context) -> Clue | None:
     """Between two stages a job has no process, so it has ended only if a later scan does not find it either."""
-    assert tree.origin
-    if not tree.origin.system.has_stages or tree.origin.is_ours or _is_successor(tree, context):
+    if not _may_be_from_a_staged_job(tree, context) or _is_successor(tree, context):
         return None
-    if not context.may_end_foreign and any(sign(tree, context) for sign in SOMEONE_WANTS_IT):
+    if not context.may_end_foreign and (not tree.proof or any(sign(tree, context) for sign in SOMEONE_WANTS_IT)):
         return None  # it stays either way, so no second scan is worth the wait
     missing_for = context.table.taken - context.earlier.jobless_since.get(tree.key, context.table.taken)
     return Clue(pid_of(tree.subject)) if missing_for < SECOND_SCAN_AFTER else None
@@ -145,9 +146,11 @@ def entered_during_job(tree: Tree, context: Context) -> Clue | None:
 
 def restarted_during_job(tree: Tree, context: Context) -> Clue | None:
     """An ended job's container was started again during a running job."""
-    if not _was_started_again(tree, context):
+    if not tree.container:
         return None
-    return concerning(tree, [job for job in context.jobs.running if job.started <= tree.started])
+    created, is_again = tree.container.created, _was_started_again(tree, context)
+    jobs = [job for job in context.jobs.running if job.started <= tree.started]
+    return concerning(tree, [job for job in jobs if is_again or created < job.started])
 
 
 def living_parent(tree: Tree, context: Context) -> Clue | None:
@@ -172,8 +175,11 @@ def engine_silent(tree: Tree, context: Context) -> Clue | None:
 
 
 def hidden_visitor(tree: Tree, context: Context) -> Clue | None:
-    """The engine says that something has entered the container, and its processes are not visible."""
-    return Clue() if tree.container and tree.container.exec_sessions and not tree.members else None
+    """The engine says that someone may be in the container, and we could not see them or their client."""
+    if not (container := tree.container):
+        return None
+    client_is_hidden = container.interactive and not context.table.visibility.complete
+    return Clue() if client_is_hidden or (container.exec_sessions and not tree.members) else None
 
 
 def unreadable_environment(tree: Tree, context: Context) -> Clue | None:
@@ -206,7 +212,7 @@ def restart_policy(tree: Tree, context: Context) -> Clue | None:
     container = tree.container
     if not container or container.restart not in ("always", "unless-stopped"):
         return None
-    return None if tree.proof and tree.proof.rule in ("ci-label", "ci-network") else Clue()
+    return None if _is_ci_made(tree) else Clue()
 
 
 def terminal(tree: Tree, context: Context) -> Clue | None:
@@ -260,8 +266,16 @@ def _jobs_of_its_agent(tree: Tree, context: Context) -> list[Job]:
 
 
 def _jobs_at_its_start(tree: Tree, context: Context) -> list[Job]:
-    assert tree.origin
-    return [] if tree.origin.is_ours else context.jobs.began_by(tree.origin.system, tree.origin.agents, tree.started)
+    """Start times are coarse, so a tie goes to the job."""
+    return [job for job in _jobs_of_its_agent(tree, context) if job.started <= tree.started]
+
+
+def _may_be_from_a_staged_job(tree: Tree, context: Context) -> bool:
+    """With no id, a process may be the job's of any agent in its place, and an unmarked container any agent's."""
+    if tree.origin and (tree.ids or tree.container or tree.origin.is_ours):
+        return tree.origin.system.has_stages and not tree.origin.is_ours
+    agents = [agent for system, found in context.jobs.agents.items() if system.has_stages for agent in found]
+    return bool(context.agents_whose_jobs_run_here(agents, tree.top) if tree.top else agents)
 
 
 def _began_after_our_signals(tree: Tree, context: Context) -> bool:
@@ -275,11 +289,12 @@ def _is_successor(tree: Tree, context: Context) -> bool:
 
 def _may_be_for(job: Job, member: Process, tree: Tree, context: Context) -> bool:
     """Whether a member that began during a job may be working for it."""
-    ids, tops_ids = context.jobs.marks_of(member), context.jobs.marks_of(tree.subject)
+    older = (tree.subject, *(each for each in context.ancestry(member) if each.started < job.started))
+    ids, old_ids = context.jobs.marks_of(member), {each for part in older for each in context.jobs.marks_of(part)}
     # Whatever enters a container is given the container's variables, but a session of its own.
     has_entered = tree.container and member.session != tree.members[0].session
-    if ids and not (has_entered and ids <= tops_ids):
-        return not ids <= tops_ids and not job.ids
+    if ids and not (has_entered and ids <= old_ids):
+        return not ids <= old_ids and not job.ids
     parent = context.table.parent(member)
     return not (member.dying or is_worker(member) or (parent and parent.argv == member.argv))
 
@@ -298,8 +313,14 @@ def _in_an_ended_job(moment: int, tree: Tree, context: Context) -> bool:
 
 
 def _unexplained_visitors(tree: Tree, context: Context) -> list[Process]:
-    visitors = container_use.visitors(tree.container, context.table) if tree.container else ()
+    visitors = container_use.visitors(tree.container, context.table) if tree.container else []
+    if _is_ci_made(tree):  # its job's steps enter it too, each to run a script in the work folder
+        visitors = [each for each in visitors if not any(word.startswith(CONTAINER_WORK_FOLDER) for word in each.argv)]
     return [visitor for visitor in visitors if not _in_an_ended_job(visitor.started, tree, context)]
+
+
+def _is_ci_made(tree: Tree) -> bool:
+    return tree.proof is not None and tree.proof.rule in map(rule_name, (ci_label, ci_network))
 
 
 def _was_started_again(tree: Tree, context: Context) -> bool:

@@ -17,6 +17,7 @@ class Origin(NamedTuple):
 
     system: CiSystem
     agents: tuple[Process, ...]  # all that it may be from; none if its agent is gone or hidden
+    agent_is_gone: bool = False  # we see another agent in its place, and so would see its own
     is_ours: bool = False  # the proof names the job that we run in
 
 

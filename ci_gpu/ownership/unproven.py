@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from ci_gpu.model import Process
 from ci_gpu.ownership import signs
-from ci_gpu.ownership.ci import is_from_ci, names_a_job
+from ci_gpu.ownership.ci import is_from_ci, names_a_job, unknown
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Clue, Kind
 from ci_gpu.ownership.jobs import Job
+from ci_gpu.ownership.known_programs import in_su_session, is_worker
 from ci_gpu.ownership.signs import Signs, concerning
 from ci_gpu.ownership.tree import Tree, pid_of
 
@@ -29,26 +30,48 @@ def during_calling_job(tree: Tree, context: Context) -> Clue | None:
 
 def container_during_job(tree: Tree, context: Context) -> Clue | None:
     """Any running job may have asked the engine for this container."""
-    jobs = [job for job in context.jobs.running if tree.container and _had_begun(job, tree.started)]
+    jobs = [job for job in context.jobs.running if tree.container and job.may_have_begun_by(tree.started)]
     return concerning(tree, jobs)
 
 
 def orphan_during_job(tree: Tree, context: Context) -> Clue | None:
     """It is an orphan where a running job runs, and began during that job, as after `sudo` or `env -i`."""
     top = _orphan_above(tree, context)
-    jobs = [job for job in context.jobs.running if top and _had_begun(job, top.started) and _runs_in(job, top, context)]
+    jobs = [
+        job
+        for job in context.jobs.running
+        if top and job.may_have_begun_by(top.started) and _runs_in(job, top, context)
+    ]
     return concerning(tree, jobs)
 
 
 def orphan_of_unseen_job(tree: Tree, context: Context) -> Clue | None:
-    """It is an orphan where jobs run whose ends we cannot see: Jenkins's, or an unknown CI system's."""
+    """It is an orphan where jobs run that we cannot see: Jenkins's, or those of an agent that is hidden."""
     if not (top := _orphan_above(tree, context)):
         return None
-    for system, agents in context.jobs.agents.items():
-        if context.agents_whose_jobs_run_here(agents, top) and not system.absence_means_ended(top, context.table.me):
+    for system, all_agents in context.jobs.agents.items():
+        if context.agents_whose_jobs_run_here(all_agents, top):
+            if not system.absence_means_ended(top, context.table.me):
+                return Clue(top.pid)
+        elif not context.table.visibility.complete and (
+            in_su_session(top) or top.service.startswith(system.unit_prefix)
+        ):
             return Clue(top.pid)
-    earlier = (each for each in context.table if each.cgroup == top.cgroup and each.started <= top.started)
-    return Clue(top.pid) if any(_is_unknown_job(each, context) for each in earlier) else None
+    return None
+
+
+def orphan_of_unknown_job(tree: Tree, context: Context) -> Clue | None:
+    """It is an orphan beside a running step of an unknown CI system, and may be from that step or an earlier one."""
+    if not (top := _orphan_above(tree, context)):
+        return None
+    steps = [
+        each for each in context.table if each.env and each.cgroup == top.cgroup and _is_unknown_job(each, context)
+    ]
+    may_be_a_steps = is_from_ci(top.env) or (top.overwritten and not is_worker(top))
+    for step in steps:
+        if (may_be_a_steps or step.started <= top.started) and not unknown.are_different_jobs(step.env, top.env):
+            return Clue(top.pid)
+    return None
 
 
 def job_elsewhere(tree: Tree, context: Context) -> Clue | None:
@@ -66,10 +89,6 @@ def job_elsewhere(tree: Tree, context: Context) -> Clue | None:
 
 def no_proof(tree: Tree, context: Context) -> Clue | None:
     return Clue(pid_of(tree.subject))
-
-
-def _had_begun(job: Job, moment: int) -> bool:
-    return job.started <= moment or job.may_be_older
 
 
 def _orphan_above(tree: Tree, context: Context) -> Process | None:
@@ -109,7 +128,7 @@ ITS_JOB_IS_RUNNING: Signs = (signs.running_job, signs.attached_job)
 IT_MAY_BE_A_RUNNING_JOBS: Signs = (
     *(signs.engine_silent, hidden_container),
     *(during_calling_job, container_during_job, signs.entered_during_job),
-    *(orphan_during_job, orphan_of_unseen_job, job_elsewhere),
+    *(orphan_during_job, orphan_of_unseen_job, orphan_of_unknown_job, job_elsewhere, signs.between_stages),
 )
 # These only choose the words in which a report says why it was spared.
 IT_IS_FOREIGN: Signs = (signs.kept, signs.restart_policy, signs.terminal, no_proof)

@@ -112,7 +112,7 @@ class Ownership:
         if not tree.origin:
             return False
         jobs = (job for agent in tree.agents for job in self.context.jobs.on(agent) if job in self.context.jobs.over)
-        return tree.origin.is_ours or (not tree.ids and any(job.started <= tree.started for job in jobs))
+        return tree.origin.is_ours or any(job.started <= tree.started and tree.ids <= job.ids for job in jobs)
 
     def _link(self, tree: Tree, own: bool) -> JobLink | None:
         """Its variables name its job. Where it has none, its runner's logs say which job ran when it began."""

@@ -32,7 +32,7 @@ WORDS = {
     "began-during-job": "{it} began during {job}",
     # In doubt
     "engine-silent": "{it} may be marked to be kept, and its engine does not say",
-    "hidden-visitor": "something that we cannot see has entered the container",
+    "hidden-visitor": "someone that we cannot see may be in the container",
     "hidden-container": "we cannot see what runs in the container",
     "unreadable-environment": "{it} cannot be read, and so may be marked to be kept",
     "holds-protected": "{it} is protected, and would be stopped with the container",
@@ -52,7 +52,8 @@ WORDS = {
     "during-calling-job": "{it} began during the job that called this host",
     "container-during-job": "{it} began during {job}, which may have started it",
     "orphan-during-job": "{it} began during {job}, which may have started it",
-    "orphan-of-unseen-job": "{it} may be from a job of a CI system that does not show which are running",
+    "orphan-of-unseen-job": "{it} may be from a running job that cannot be seen from here",
+    "orphan-of-unknown-job": "{it} may be from a running job of a CI system that we do not know",
     "job-elsewhere": "{it} has a job's variables, and that job may be running on another host or in another CI system",
     # Foreign
     "kept": "{it} was kept on purpose, by the variables that it was started with",

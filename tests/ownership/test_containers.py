@@ -54,6 +54,16 @@ def test_another_hosts_rank_in_a_container_has_the_same_folder_and_even_an_id(ho
     assert judged(rank) == "in doubt: job-elsewhere"
 
 
+def test_a_bare_id_is_enough_beside_a_neighbours_long_job_until_a_job_starts_it_again(host, runner, judged):
+    host.runner("b").job().start("make docs")
+    job = runner.job()
+    container = host.container(env={"RUNNER_TRACKING_ID": job.handed["RUNNER_TRACKING_ID"]})
+    job.exit()
+    assert judged(container) == "leftover: container-job-id"
+    runner.job().start("pytest")
+    assert judged(container.change(started=host.tick())) == "in doubt: restarted-during-job"
+
+
 def test_on_a_fleets_host_a_bare_id_may_be_another_callers(host, runner, judged):
     job = runner.job()
     container = host.container(env={"RUNNER_TRACKING_ID": job.handed["RUNNER_TRACKING_ID"]})
@@ -292,8 +302,9 @@ class TestFromARunnersOwnContainer:
         assert set(map(judged, anyones)) == {"in doubt: agent-hidden"}
         assert judged(stranger) == "in doubt: hidden-container"
 
-    def test_someone_may_have_entered_it(self, runner, unseen, judged):
-        assert judged(unseen(labels={runner.label: ""}, exec_sessions=1)) == "in doubt: hidden-visitor"
+    @pytest.mark.parametrize("sign", [{"exec_sessions": 1}, {"interactive": True}], ids=str)
+    def test_someone_may_be_in_it(self, runner, unseen, judged, sign):
+        assert judged(unseen(labels={runner.label: ""}, **sign)) == "in doubt: hidden-visitor"
 
     @pytest.mark.parametrize(("source", "expected"), [("/home/a", MOUNTED), ("/srv/a", "in doubt: hidden-container")])
     def test_its_work_folder_is_the_hosts_only_under_the_same_name(self, runner, unseen, judged, source, expected):

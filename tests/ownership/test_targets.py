@@ -3,7 +3,8 @@
 import pytest
 
 from ci_gpu.judge.usage import attribute
-from ci_gpu.model import NVIDIA, Account, Fault, Gpu, Inventory, Process, Visibility
+from ci_gpu.judge.view import including
+from ci_gpu.model import AMD, NVIDIA, Account, Fault, Gpu, Inventory, Process, Visibility
 from ci_gpu.process_table import ProcessTable
 from tests.ownership.host import CONTAINED
 
@@ -260,3 +261,24 @@ def test_the_heir_to_an_ended_pid_gets_its_memory_only_with_a_mapping_of_its_own
     heir = Process(50, 1, 950, "nvtop", devices=frozenset({gpu.file}), mapped=frozenset(mapped))
     usage = attribute(Inventory((gpu,)), ProcessTable([heir], 50, 1000, Visibility()), [(50, 300)])
     assert usage.uses[50].computes == computes
+
+
+@pytest.mark.parametrize(
+    ("vendor", "visibility", "facts"),
+    [
+        (NVIDIA, Visibility(), {}),
+        (NVIDIA, CONTAINED, {"devices": frozenset({"/dev/nvidiactl"})}),
+        (NVIDIA, CONTAINED, {"denied": True}),
+        (AMD, CONTAINED, {"devices": frozenset({"/dev/gpu"})}),
+    ],
+)
+def test_a_namesake_of_the_drivers_pid_is_not_taken_for_its_process(vendor, visibility, facts):
+    gpu = Gpu(vendor, 0, file="/dev/gpu", used=1 << 30, accounts=(Account(50, 1 << 30),))
+    table = ProcessTable([Process(50, 1, 950, "redis", **facts)], 50, 1000, visibility)
+    assert attribute(Inventory((gpu,)), table, ()).unowned == {"0": gpu.accounts}
+
+
+def test_when_the_list_of_gpus_changes_no_index_is_trusted_to_mean_the_same(host):
+    now = Inventory((host.gpus[1]._replace(number=0, accounts=(Account(50, 1 << 30),)),))
+    kept = including(now, Inventory(tuple(host.gpus)))
+    assert (kept.fault.reason, kept.numbers) == ("driver", set())

@@ -82,11 +82,13 @@ def test_an_orphan_beside_a_jenkins_agent_may_be_a_builds(host, judged):
 )
 def test_a_job_of_a_ci_system_that_we_do_not_know(host, judged, sign):
     agent = host.service("unknown-agent")
-    left = agent.start("sh", sign).leave()
-    step = agent.start("sh", sign)
+    earlier = [agent.start("sh", sign).leave(), agent.detach().retitle("gunicorn")]
+    left = [agent.start("sh", {**sign, "DRONE_BUILD_NUMBER": "1"}).leave(), agent.detach().retitle(), agent.detach()]
+    step = agent.start("sh", {**sign, "DRONE_BUILD_NUMBER": "2", "JOB_ID": "7"})
+    earlier.append(agent.detach(env={**step.handed, "JOB_ID": "6"}, started=1 + agent.facts.started))
     assert judged(step.start().retitle()) == "in doubt: job-elsewhere"
-    assert judged(step.detach()) == judged(step.detach().retitle()) == "in doubt: orphan-of-unseen-job"
-    assert judged(left) == NO_PROOF
+    assert set(map(judged, (*earlier, step.detach().retitle()))) == {"in doubt: orphan-of-unknown-job"}
+    assert set(map(judged, (*left, host.service("ollama", env=sign)))) == {NO_PROOF}
 
 
 def test_an_unknown_agent_that_has_ci_set_itself(host, judged):

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 
 from tests.stress.agents import EPHEMERAL, IDLE, GitLab
-from tests.stress.known_faults import unexcused
 from tests.stress.story import Story
 from tests.stress.truth import FOREIGN, LEFTOVER, LIVE, MONITOR, PROTECTED
 
@@ -82,4 +81,4 @@ class Churn:
             agent.begin_job().worker.catch_term()
 
     def _alive(self, actors: list) -> list:
-        return [actor for actor in unexcused(self._story, actors) if actor.process.alive]
+        return [actor for actor in actors if actor.process.alive]

@@ -143,7 +143,7 @@ def job_container(story, job) -> None:
     container = story.container("tail -f /dev/null", LEFTOVER, job, due=due, **facts).container
     story.in_foreground(job, f"docker exec -i {container.id} sh -e step.sh")
     env = {name: value.replace(runner.work, "/__w") for name, value in job.worker.env.items()}
-    shell = container.enter("sh -e step.sh", env={**env, "RUNNER_TRACKING_ID": None, "SSH_CONNECTION": None})
+    shell = container.enter("sh -e /__w/_temp/step.sh", env={**env, "RUNNER_TRACKING_ID": None, "SSH_CONNECTION": None})
     for process in (shell, story.use(shell.start("python3 test.py"))):
         story.cast(process, LEFTOVER, job, due=due, container=container)
 

@@ -65,7 +65,11 @@ def debug_container_on_the_checkout(story, agent) -> None:
     attached = agent.job.running or story.choose("attached", "detached") == "attached"
     if attached:
         story.start_client(_anyone(story), f"docker run -it --gpus all -v {agent.checkout}:/src trainer bash")
-    story.use(story.container("bash", FOREIGN, mounts={"/src": agent.checkout}, terminal=attached).process)
+    story.use(
+        story.container(
+            "bash", FOREIGN, mounts={"/src": agent.checkout}, terminal=attached, interactive=attached
+        ).process
+    )
 
 
 def notebook_container(story, _) -> None:

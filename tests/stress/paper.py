@@ -7,7 +7,7 @@ import os
 from types import SimpleNamespace
 
 from ci_gpu import model
-from ci_gpu.ownership.ci import VARIABLES
+from ci_gpu.ownership.ci import is_needed_variable
 from tests.sim import ROOT, Node
 
 GPUS = [model.Gpu(model.NVIDIA, n, uuid=f"GPU-{n}", file=f"/dev/nvidia{n}", total=80 << 30) for n in range(2)]
@@ -26,7 +26,7 @@ class PaperProcess:
         self.name = os.path.basename(self.argv[0])[:15]
         self.pid, self.started, self.ended = node.pids.pop(), node.now, None
         self.env = {name: value for name, value in {**parent.env, **(env or {})}.items() if value is not None}
-        self.shown = {name: value for name, value in self.env.items() if name in VARIABLES}
+        self.shown = {name: value for name, value in self.env.items() if is_needed_variable(name)}
         self.uid = parent.uid if uid is None else uid
         self.cwd = cwd or parent.children_cwd or parent.cwd
         self.cgroup = f"/{cgroup}" if cgroup else parent.cgroup

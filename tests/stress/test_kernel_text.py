@@ -43,7 +43,7 @@ def namesake():
 def test_no_name_shifts_the_fields_after_it(namesake, name):
     os.write(namesake.stdin.fileno(), name[:15].hex().encode() + b"\n")
     namesake.stdout.readline()
-    found = proc.with_origins(proc.basics(namesake.pid), ())
+    found = proc.with_origins(proc.basics(namesake.pid), bool)
     assert (os.fsencode(found.name), found.ppid, found.uid) == (name[:15], os.getpid(), os.getuid())
     assert proc.owner_of_thread(namesake.pid) == namesake.pid
 
@@ -54,7 +54,7 @@ def test_arguments_and_variables_come_back_byte_for_byte(word, value):
     env = {b"JOB": value, b"OTHER": b"JOB=" + word}
     with subprocess.Popen(["/bin/sh", "-c", "echo; read _", word, "end"], env=env, stdin=-1, stdout=-1) as child:
         child.stdout.readline()
-        found = proc.with_origins(proc.with_devices(proc.basics(child.pid)), {"JOB"})
+        found = proc.with_origins(proc.with_devices(proc.basics(child.pid)), "JOB".__eq__)
     assert (found.argv[3:], found.env, found.overwritten) == (
         (os.fsdecode(word), "end"),
         {"JOB": os.fsdecode(value)},

@@ -4,15 +4,12 @@ import random
 from collections import Counter
 from itertools import product
 
-import pytest
-
 from ci_gpu.judge import scope, view
 from ci_gpu.model import TICKS
 from ci_gpu.ownership.evidence import Earlier
 from ci_gpu.settings import Settings
 from tests.stress.agents import BETWEEN_STAGES, BUSY, PLACES, SYSTEMS, daemon_that_starts_with_the_agent
 from tests.stress.job_scenes import HANDING_ON, KEEPING, LEAVING
-from tests.stress.known_faults import SEED_OF, unexcused
 from tests.stress.other_scenes import BYSTANDING
 from tests.stress.paper import GPUS, PaperNode
 from tests.stress.paper_scan import scan
@@ -70,15 +67,7 @@ def mistakes_in(story):
 def test_nothing_wanted_is_a_target_and_no_common_leftover_is_missed():
     for seed in SEEDS:
         story = story_of(seed)
-        new = [(what, actor, rule) for what, actor, rule in mistakes_in(story) if unexcused(story, [actor])]
-        assert new == [], f"seed {seed}, scope {story.scope}, visibility {story.visibility}"
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known fault of the product")
-@pytest.mark.parametrize("fault", SEED_OF)
-def test_a_known_fault_is_fixed(fault):
-    story = story_of(SEED_OF[fault])
-    assert [(what, actor, rule) for what, actor, rule in mistakes_in(story) if fault(story, actor)] == []
+        assert mistakes_in(story) == [], f"seed {seed}, scope {story.scope}, visibility {story.visibility}"
 
 
 def test_the_stories_have_every_kind_of_agent_wanted_work_and_leftover():

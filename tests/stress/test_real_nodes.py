@@ -6,7 +6,6 @@ import pytest
 
 from tests.stress.agents import GitLab
 from tests.stress.churn import Churn
-from tests.stress.known_faults import unexcused
 from tests.stress.story import Story
 from tests.stress.truth import HIDEPID, PROTECT
 
@@ -27,9 +26,7 @@ def play(node, seed):
     """Gives how many leftovers had to go, and how many PIDs were used again."""
     story = Story(node, node.nvidia(2, host_pids=bool(seed % 2)) if seed % 5 else node.amd(2), seed, has_engine=False)
     # A stage that has just begun shows no id for a moment, and then any GitLab job may be the one that is running.
-    due = [
-        each for each in unexcused(story, story.due()) if not (story.paused() and isinstance(each.job.agent, GitLab))
-    ]
+    due = [each for each in story.due() if not (story.paused() and isinstance(each.job.agent, GitLab))]
     churn = Churn(story, due)
     for actor in story.wanted():
         if actor.process.alive:
@@ -46,7 +43,7 @@ def play(node, seed):
             break
         churn.move()
     step.wait()
-    staying = [each for each in unexcused(story, story.wanted()) if each.process not in story.left]
+    staying = [each for each in story.wanted() if each.process not in story.left]
     hit = [each for each in staying if not each.process.alive or each.process.terms]
     missed = [each for each in due if each.process.alive]
     assert (hit, missed) == ([], []), f"seed {seed}, scope {story.scope}, visibility {story.visibility}"

@@ -1,5 +1,7 @@
 """Deleting a segment, in a folder of the test's own."""
 
+import os
+
 import pytest
 
 from ci_gpu.host import shm
@@ -30,3 +32,10 @@ def test_a_segment_that_someone_has_opened_since_stays(file):
     found = shm.unreferenced()
     with file.open():
         assert (shm.delete(found), file.exists()) == ([], True)
+
+
+def test_only_plain_files_are_ever_opened(file, monkeypatch):
+    file.unlink()
+    os.mkfifo(file)  # opening it would wake a writer that waits for a reader
+    monkeypatch.setattr(os, "open", lambda *_: pytest.fail("it was opened"))
+    assert shm.unreferenced() == []

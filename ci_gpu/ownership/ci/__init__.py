@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from ci_gpu.model import JobLink, Process
+from ci_gpu.ownership.ci import unknown
 from ci_gpu.ownership.ci.azure import Azure
 from ci_gpu.ownership.ci.buildkite import Buildkite
 from ci_gpu.ownership.ci.gitea import Gitea
@@ -17,16 +19,18 @@ from ci_gpu.ownership.ci.system import CiSystem, Environment, program_names
 # A CI job may submit a Slurm job, or the reverse. Where a process has the variables of both, the first names it.
 SYSTEMS: tuple[CiSystem, ...] = (GitHub(), Azure(), GitLab(), Buildkite(), Jenkins(), Gitea(), Slurm())
 
-# Nearly every CI system sets the first. The others are those of the systems that do not.
-_IN_CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
 JOB_VARIABLES = frozenset(
-    (*_IN_CI, *(name for system in SYSTEMS for name in (system.id_variable, *system.other_variables) if name))
+    (*unknown.IN_CI, *(name for system in SYSTEMS for name in (system.id_variable, *system.other_variables) if name))
 )
-# All that is kept of a process's environment.
-VARIABLES = JOB_VARIABLES | {"SSH_CONNECTION", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY"}
-
+_OTHER_VARIABLES = ("SSH_CONNECTION", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY")
 _PROGRAMS = re.compile("|".join(system.programs for system in SYSTEMS))
 _SCRIPTS = {script for system in SYSTEMS for script in system.scripts}
+
+
+@cache
+def is_needed_variable(name: str) -> bool:
+    """Nothing else is kept of a process's or a container's environment."""
+    return name in JOB_VARIABLES or name in _OTHER_VARIABLES or unknown.numbers_a_job(name)
 
 
 def is_ci_program(process: Process) -> bool:
@@ -43,9 +47,7 @@ def names_a_job(env: Environment) -> bool:
 
 def is_from_ci(env: Environment) -> bool:
     """Whether these variables come from some CI job, on any host and in any system."""
-    return bool(env) and (
-        any(env.get(name, "").lower() not in ("", "0", "false") for name in _IN_CI) or names_a_job(env)
-    )
+    return bool(env) and (unknown.says_ci(env) or names_a_job(env))
 
 
 def job_link(env: Environment) -> JobLink | None:
