@@ -70,7 +70,7 @@ class ThisHost:
         numbers = inventory.numbers
         listeners = self._listeners()
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
-        if self._settings.sweep_shm:  # any process may be a running job's
+        if self._settings.sweep_shm or self._settings.scope == "all":  # any process may show that a job is running
             wanted = self.call(proc.pids)
         patterns, helper = self._settings.leftover, self._probe.pid
         self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, patterns, helper)

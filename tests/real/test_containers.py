@@ -1,5 +1,7 @@
 """Containers that GitHub's real runner and its jobs start in a real Docker Engine."""
 
+import os
+
 import pytest
 
 from tests.real.support import assert_linked, assert_passed, begin_job_with_worker
@@ -24,8 +26,8 @@ def docker(node):
 
 def given(gpu):
     """Options that give a container this GPU, and the node's programs to use it with."""
-    folders = sorted({*SYSTEM_FOLDERS, *map(str, python_folders()), "/sim"})
-    volumes = [f"--volume {path}:{path}" for path in folders if gpu.files(path).exists()]
+    folders = sorted({*filter(os.path.exists, SYSTEM_FOLDERS), *map(str, python_folders()), "/sim"})
+    volumes = [f"--volume {path}:{path}" for path in folders]
     return " ".join(volumes + [f"--device {path}" for path in gpu.device_files])
 
 
