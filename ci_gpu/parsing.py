@@ -10,6 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 DAY = 86400
+_RUNS_SCRIPTS = r"python[\d.]*|(ba)?sh|node|java|uv|torchrun|deepspeed|accelerate|pytest|mpirun|srun"
 
 
 def number(unit: str, least: float, most: float) -> Callable[[str], float]:
@@ -121,11 +122,12 @@ def patterns(text: str) -> tuple[str, ...]:
 
 
 def _listed_patterns(line: str) -> list[str]:
-    """A comma parts two patterns, unless it is escaped, in brackets, or just before a digit (`--gpus 0,1`)."""
+    """A comma parts two patterns, unless it is escaped, in brackets, or between digits (`--gpus 0,1`)."""
     line = re.sub(r"^- +", "", line)  # as YAML lists them, and next as it does on one line
     if re.fullmatch(r"\[[^][]*\]", line) and re.search(r"""\w\w\s*,\s*\w\w|^\[\s*["']""", line):
         line = line[1:-1]
-    entries = re.findall(r"(?:\\.|\[[^][]*\]|\{[^{}]*\}|\([^()]*\)|,(?=\d)|[^,;])+", line)
+    line = re.sub(r"(?<!\\) *\| +| +\|", "|", line)
+    entries = re.findall(r"(?:\\.|\[[^][]*\]|\{[^{}]*\}|\([^()]*\)|(?<=\d),(?=\d)|[^,;])+", line)
     return [re.sub(r"""^(["'])(.+)\1$""", r"\2", entry.strip()) for entry in entries if entry.strip()]
 
 
@@ -133,9 +135,9 @@ def protected(text: str) -> tuple[str, ...]:
     """Bare words may be a command (`vllm serve`) or a list (`tritonserver vllm`), so both are protected."""
     found = list(patterns(text))
     for words in [pattern.split() for pattern in found]:
-        is_list = len(words) > 1 and all(re.fullmatch(r"[A-Za-z][\w-]*", word) for word in words)
-        if is_list and not re.fullmatch(r"python\d*|(ba)?sh|node|java", words[0]):
-            found += [rf"^(\S*python\S* )?(\S*/)?{word}([\s:]|$)" for word in words]  # as a program's name only
+        is_list = len(words) > 1 and all(re.fullmatch(r"[\w/][\w./:-]*", word) for word in words)
+        if is_list and not re.fullmatch(_RUNS_SCRIPTS, words[0].rpartition("/")[2]):
+            found += [rf"^(\S*python\S* )?(\S*/)?{word}(:?\s|$)" for word in words]  # as a program's name only
     return tuple(dict.fromkeys(found))
 
 

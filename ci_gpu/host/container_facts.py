@@ -10,7 +10,7 @@ from typing import Any
 
 from ci_gpu.host.clock import ticks_at
 from ci_gpu.model import MOST_GPUS, Container
-from ci_gpu.ownership.ci import is_needed_variable
+from ci_gpu.ownership.ci import SYSTEMS, is_needed_variable
 
 _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
 
@@ -44,10 +44,25 @@ def container(facts: dict[str, Any], engine: tuple[str, ...]) -> Container:
         restart=((host.get("RestartPolicy") or {}).get("Name") or "no"),
         removes_itself=bool(host.get("AutoRemove")),
         stops_by_term=str(config.get("StopSignal") or "TERM").removeprefix("SIG") in ("TERM", "15"),
-        health_check=" ".join((config.get("Healthcheck") or {}).get("Test") or ()),
+        health_check=" ".join(((config.get("Healthcheck") or {}).get("Test") or ())[1:]),  # after CMD or CMD-SHELL
         interactive=bool(config.get("Tty") and config.get("AttachStdin")),
         exec_sessions=len(facts.get("ExecIDs") or ()),
         env={name: value for name, value in env.items() if is_needed_variable(name)},
+    )
+
+
+def has_job_id(container: Container) -> bool:
+    return any(system.job_id(container.env) or system.id_label in container.labels for system in SYSTEMS)
+
+
+def without_ids_of_image(container: Container, image_facts: dict[str, Any]) -> Container:
+    """An image may have the id of the job that built it, which says nothing of who runs it."""
+    config = image_facts.get("Config") or {}
+    variables, labels = {system.id_variable for system in SYSTEMS}, {system.id_label for system in SYSTEMS}
+    baked_env, baked_labels = config.get("Env") or (), config.get("Labels") or {}
+    return container._replace(
+        env={k: v for k, v in container.env.items() if not (k in variables and f"{k}={v}" in baked_env)},
+        labels={k: v for k, v in container.labels.items() if not (k in labels and baked_labels.get(k) == v)},
     )
 
 

@@ -11,7 +11,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ci_gpu import programs
 from ci_gpu.host import container_facts, containers
@@ -76,8 +76,7 @@ class Engines:
         for command in self._commands(engine, pinned=any(not each.shims for each in wanted.values())):
             result = _run([*command, "container", "inspect", *sorted(wanted.keys() - answers.keys())], TIMEOUT)
             try:
-                for facts in json.loads(result.out or "[]"):
-                    answers[facts["Id"]] = container_facts.container(facts, command)
+                answers.update(_containers_in(json.loads(result.out or "[]"), command))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 result = result._replace(complaint=f"its answer cannot be understood ({type(error).__name__})")
             # "No such container" is an answer: it has just ended, or is another user's engine's.
@@ -108,6 +107,21 @@ class Engines:
                 )
                 if (problem := Problem(engine, message.rstrip(".?") + ".", remedy)) not in self._problems:
                     self._problems.append(problem)
+
+
+def _containers_in(answer: list[dict[str, Any]], command: Command) -> dict[str, Container]:
+    """One with a job's id is left out if we cannot learn whether its image brought that."""
+    found = {facts["Id"]: container_facts.container(facts, command) for facts in answer}
+    images = {facts["Id"]: facts["Image"] for facts in answer if container_facts.has_job_id(found[facts["Id"]])}
+    if images:
+        listed = json.loads(_run([*command, "image", "inspect", *set(images.values())], TIMEOUT).out or "[]")
+        known = {facts["Id"].removeprefix("sha256:"): facts for facts in listed}
+        for name, image in images.items():
+            if image_facts := known.get(image.removeprefix("sha256:")):
+                found[name] = container_facts.without_ids_of_image(found[name], image_facts)
+            else:
+                del found[name]
+    return found
 
 
 def _run(argv: list[str], timeout: float) -> programs.Result:

@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from ci_gpu.files import birth_time, list_or_empty
 from ci_gpu.host.clock import ticks_at
@@ -22,6 +22,7 @@ from ci_gpu.patience import gather
 
 TIMEOUT = 2.0  # seconds, for a dead network mount
 PAGE_BYTES = 8 << 20  # at this size the runner goes on in a new file
+TAIL_BYTES = 1 << 16
 _NAME = re.compile(r"Worker_(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)(\d\d)-utc\.log", re.ASCII)
 _VARIABLES = ("run_id", "repository", "server_url", "workflow")
 
@@ -67,7 +68,7 @@ def _job(folder: str, names: list[str], place: int) -> LoggedJob:
     path, second = f"{folder}/{names[place]}", _time_in(names[place]) or 0
     # Unless the file's birth time says better, a job is taken to begin at the end of the second in its name.
     started = min(max(birth_time(path) or second + 1, second), second + 1)
-    ended = os.stat(path).st_mtime
+    ended = _last_written(path)
     message = _job_message(path)
     while not message and place and os.stat(f"{folder}/{names[place - 1]}").st_size >= PAGE_BYTES:
         place -= 1
@@ -75,8 +76,23 @@ def _job(folder: str, names: list[str], place: int) -> LoggedJob:
     return LoggedJob(ticks_at(started), ticks_at(ended), job_variables(message))
 
 
+def _last_written(path: str) -> float:
+    """Rotating or touching a log moves its time, but not that of its last line. An emptied log covers no time."""
+    with _open(path) as log:
+        facts = os.fstat(log.fileno())
+        log.seek(max(facts.st_size - TAIL_BYTES, 0))
+        stamps = re.findall(rb"(?m)^\[(\d{4})-(0\d|1[0-2])-(\d\d) (\d\d):(\d\d):(\d\d)Z ", log.read(TAIL_BYTES))
+    with suppress(IndexError, ValueError):
+        return min(facts.st_mtime, calendar.timegm(tuple(map(int, stamps[-1]))) + 1)
+    return facts.st_mtime if facts.st_size else 0
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+
+
 def _job_message(path: str) -> str:
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as log:
+    with _open(path) as log:
         return (log.read(PAGE_BYTES) or b"").partition(b"Job message:")[2].decode(errors="replace")
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from ci_gpu.judge.holders import NO_USE, ContainerHolder, Holder
 from ci_gpu.judge.scope import Scope, by_name
 from ci_gpu.judge.usage import Use
 from ci_gpu.model import TICKS, Container, Inventory, Process
-from ci_gpu.ownership.evidence import Clue, Earlier, Evidence, Kind, Verdict
+from ci_gpu.ownership.evidence import Clue, Earlier, Evidence, Kind, TreeKey, Verdict
 from ci_gpu.ownership.known_programs import is_framework_process
 from ci_gpu.ownership.verdicts import Ownership
 from ci_gpu.process_table import ProcessTable
@@ -87,7 +88,7 @@ class TargetSelector:
         found = [each for each in chosen.values() if each.process.state != "Z" and not self._takes_others(each.process)]
         return sorted(found, key=lambda holder: len(self._table.lineage(holder.process)))
 
-    def _tops(self, tree: int | str) -> list[Process]:
+    def _tops(self, tree: TreeKey) -> list[Process]:
         """Gives where to begin ending a tree. Its top may have gone since it was condemned."""
         if isinstance(tree, str):
             return self._table.inside(self._table.containers[tree]) if tree in self._table.containers else []
@@ -177,7 +178,11 @@ class TargetSelector:
         if holder.holds or holder.ports or self._all_selected:
             return True
         # It holds no GPU itself, and its tree is not ours to end if that works on other GPUs.
-        return not any(member.pid in self._uses for member in self._table.tree(self._tops(holder.verdict.tree)))
+        return holder.verdict.tree not in self._trees_on_gpus
+
+    @cached_property
+    def _trees_on_gpus(self) -> set[TreeKey]:
+        return {self.ownership.of_process(self._table.by_pid[pid]).tree for pid in self._uses}
 
     def _successors(self) -> list[Process]:
         """Gives what a dying leftover has started and left, before that has opened a GPU."""

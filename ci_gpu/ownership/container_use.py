@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from ci_gpu.model import Container, Process
 from ci_gpu.ownership.known_programs import ENGINE_CLIENTS
 from ci_gpu.process_table import ProcessTable
@@ -32,19 +34,25 @@ def _entrants(container: Container, table: ProcessTable) -> list[Process]:
 
 
 def _is_health_check(process: Process, container: Container) -> bool:
-    words = process.argv[2:] if process.argv[1:2] == ("-c",) else process.argv
-    return bool(container.health_check) and all(word in container.health_check for word in words or [process.name])
+    """Its command line is the check's, perhaps after `sh -c` or an interpreter. A shell takes the quotes away."""
+    check, line = (re.sub("[\"']", "", text) for text in (container.health_check, " ".join(process.argv)))
+    return bool(check) and f" {line}".endswith(f" {check}") and not process.terminal
 
 
-def clients(container: Container, table: ProcessTable) -> list[Process]:
-    """Gives the engine's commands that are attached to the container."""
-    commands = (each for each in table if each.name in ENGINE_CLIENTS and ATTACHING.intersection(each.argv))
-    return [each for each in commands if _names(each, container) or _made(each, table) is container]
+def clients(table: ProcessTable) -> dict[str, list[Process]]:
+    """Gives the engine's commands that are attached to each container, by its id."""
+    found: dict[str, list[Process]] = {name: [] for name in table.containers}
+    for client in (each for each in table if each.name in ENGINE_CLIENTS and ATTACHING.intersection(each.argv)):
+        made = _made(client, table)
+        for container in table.containers.values():
+            if container is made or _names(client, container):
+                found[container.id].append(client)
+    return found
 
 
 def _names(client: Process, container: Container) -> bool:
-    words = [word.removeprefix("--name=") for word in client.argv[1:] if word != container.image]
-    return any(word == container.name or (len(word) > 3 and container.id.startswith(word)) for word in words if word)
+    words = (word.removeprefix("--name=") for word in client.argv[1:] if word and word != container.image)
+    return any(word == container.name or (len(word) > 2 and container.id.startswith(word)) for word in words)
 
 
 def _made(client: Process, table: ProcessTable) -> Container | None:

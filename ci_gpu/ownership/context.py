@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import takewhile
 
 from ci_gpu.model import Container, Process
+from ci_gpu.ownership import container_use
+from ci_gpu.ownership.ci import is_from_ci, names_a_job
 from ci_gpu.ownership.evidence import Earlier, Kind
 from ci_gpu.ownership.jobs import Jobs
 from ci_gpu.ownership.known_programs import REAPERS, SHIMS, in_su_session, is_launcher
@@ -28,6 +31,21 @@ class Context:
         residents = (table.by_pid[pid] for pid in self.our_lineage | self.agent_lineage) if table.containers else ()
         self.homes = {container.id for container in map(table.container_of, residents) if container}
         self.homes.update(each.id for each in table.containers.values() if each.is_ours)
+
+    @cached_property
+    def _clients(self) -> dict[str, list[Process]]:
+        return container_use.clients(self.table)
+
+    def clients_of(self, container: Container | None) -> list[Process]:
+        """Gives the engine's commands that are attached to the container."""
+        return self._clients[container.id] if container else []
+
+    @cached_property
+    def unknown_steps(self) -> list[Process]:
+        """The processes that a living agent of a CI system that we do not know has started with `CI` set."""
+        tops = (each for each in self.table if is_from_ci(each.env) and not names_a_job(each.env))
+        parents = ((each, self.table.parent(each)) for each in tops if not self.is_orphan(each))
+        return [step for step, parent in parents if parent and not is_from_ci(parent.env)]
 
     def separate_container(self, process: Process) -> Container | None:
         """Gives the container that makes one tree of it. In an agent's own container, processes are judged singly."""

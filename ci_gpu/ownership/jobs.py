@@ -12,6 +12,8 @@ from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
 from ci_gpu.process_table import ProcessTable
 
+THIS_JOB = "this job"
+
 
 class JobId(NamedTuple):
     system: CiSystem
@@ -40,7 +42,7 @@ class Job:
     @property
     def title(self) -> str:
         if self.own:
-            return "this job"
+            return THIS_JOB
         name = self.agent and registration(self.agent).name
         return f"the job that is running on runner {name}" if name else f"a running {self.system.job_noun}"
 
@@ -63,6 +65,7 @@ class Jobs:
         self._index(jobs)
         self.own = self._find_own(jobs, after_job)
         self._index(self.own)
+        jobs += self._jobs_in_containers()
         self.over = [job for job in self.own if job.system.our_job_is_over(table.me, after_job)]
         self.running = [job for job in dict.fromkeys([*jobs, *self.own]) if job not in self.over]
 
@@ -103,6 +106,16 @@ class Jobs:
             job.started = min(job.started, (wall_time - self._table.extras.boot_time) * TICKS)
             job.start_is_known = True
         return job
+
+    def _jobs_in_containers(self) -> list[Job]:
+        jobs = []
+        for container in (each for each in self._table.containers.values() if not each.stopped):
+            for each in self.ids_of(container):
+                if each.system.runs_a_job_in(container) and each not in self._by_id:
+                    jobs.append(job := Job(each.system, None, None, container.started))
+                    job.ids, job.start_is_known = {each}, True
+                    self._index([job])
+        return jobs
 
     def _index(self, jobs: Iterable[Job]) -> None:
         for job in jobs:

@@ -113,18 +113,19 @@ def ci_label(container: Container, context: Context) -> Origin | None:
     """GitHub's runner labels a job's containers with a hash of its registration, and Buildkite with the job's id."""
     for system, agents in context.jobs.agents.items():
         if makers := [agent for agent in agents if system.made(agent, container)]:
-            return Origin(system, tuple(makers))
+            return None if _were_idle(makers, container.created, context) else Origin(system, tuple(makers))
         if system.id_label and container.labels.get(system.id_label):
             return _origin_by_id(system, agents, container, context)
     return None
 
 
 def ci_network(container: Container, context: Context) -> Origin | None:
-    """Its runner's label is not one that we know, so it may be any that its steps do not rule out."""
+    """Its runner's label is not one that we know, so it may be any that its steps and mounts leave open."""
     for system, agents in context.jobs.agents.items():
         if any(network.startswith(system.network_prefix) for network in container.networks):
             steps = [each for each in context.table.inside(container) if system.is_job_container(each.env)]
             makers = system.candidates(agents, steps[0]) if steps else agents
+            makers = [agent for agent in makers if _mounts_work_folder(container, agent, context)] or makers
             return Origin(system, tuple(makers) if context.table.visibility.complete else ())
     return None
 
@@ -147,9 +148,22 @@ def container_job_id(container: Container, context: Context) -> Origin | None:
         agents = system.candidates(context.jobs.agents[system], container) if system in marked else []
         is_named = bool(system.job_names(container.env))
         agents = [agent for agent in agents if registration(agent).name or not is_named]
-        if agents and (is_named or context.table.extras.caller_started is None):
+        is_local = is_named or context.table.extras.caller_started is None
+        if agents and is_local and not _were_idle(agents, container.created, context):
             return _origin_by_id(system, agents, container, context)
     return None
+
+
+def _were_idle(agents: list[Process], moment: int, context: Context) -> bool:
+    """Whether their logs show that none ran a job then. A mark on a container made at such a time was copied."""
+    return all(
+        registration(agent).jobs and agent.started <= moment and not _had_a_job(agent, moment, context)
+        for agent in agents
+    )
+
+
+def _had_a_job(agent: Process, moment: int, context: Context) -> bool:
+    return bool(logged_job(agent, moment)) or any(job.started <= moment for job in context.jobs.on(agent))
 
 
 def _origin_by_id(system: CiSystem, agents: list[Process], container: Container, context: Context) -> Origin:
@@ -172,9 +186,7 @@ def _mounts_work_folder(container: Container, agent: Process, context: Context) 
 
 def _began_in_a_job(container: Container, system: CiSystem, agent: Process, context: Context) -> bool:
     """A job must have both made it and started it last, and it must not name another run than that job's."""
-    current = [job.started for job in context.jobs.on(agent)]
-    moments = (container.created, container.started)
-    if not all(logged_job(agent, moment) or any(start <= moment for start in current) for moment in moments):
+    if not all(_had_a_job(agent, moment, context) for moment in (container.created, container.started)):
         return False
     logged = logged_job(agent, container.created)
     claimed, actual = system.link(container.env), logged and system.link(logged.variables)

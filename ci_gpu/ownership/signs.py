@@ -8,7 +8,7 @@ from typing import Optional
 from ci_gpu.model import TICKS, Process
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import SYSTEMS
-from ci_gpu.ownership.ci.listener import CONTAINER_WORK_FOLDER, registration
+from ci_gpu.ownership.ci.listener import CONTAINER_WORK_FOLDER
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Clue, Kind, rule_name
 from ci_gpu.ownership.jobs import Job
@@ -37,7 +37,7 @@ def running_job(tree: Tree, context: Context) -> Clue | None:
 
 def attached_job(tree: Tree, context: Context) -> Clue | None:
     """A running job's `docker exec`, `attach`, `logs` or the like is attached to the container."""
-    for client in container_use.clients(tree.container, context.table) if tree.container else ():
+    for client in context.clients_of(tree.container):
         jobs = (job for each in context.ancestry(client) for job in context.jobs.of(each))
         if job := next((job for job in jobs if job in context.jobs.running), None):
             return Clue(client.pid, job.title, job.own)
@@ -51,7 +51,9 @@ def began_during_job(tree: Tree, context: Context) -> Clue | None:
         jobs = [job for job in jobs if job.system.one_job_at_a_time and not job.ids]
     if not jobs or _began_after_our_signals(tree, context):
         return None
-    return Clue(pid_of(tree.subject), jobs[0].title, all(job.own for job in jobs))
+    # Where another job could have started it, even one that has ended since, its memory must count.
+    is_ours = len(tree.agents) == 1 and all(job.own and job.system.one_job_at_a_time for job in jobs)
+    return Clue(pid_of(tree.subject), jobs[0].title, is_ours)
 
 
 # Its job may be running
@@ -223,23 +225,27 @@ def terminal(tree: Tree, context: Context) -> Clue | None:
 
 def ssh_session(tree: Tree, context: Context) -> Clue | None:
     """A member came through another ssh connection than its agent did."""
+    if tree.origin and tree.origin.system.jobs_have_submitters_variables:
+        return None
     ours = {None, *(agent.env.get("SSH_CONNECTION") for agent in tree.agents)}
     return first_of(member for member in tree.members if tree.top and member.env.get("SSH_CONNECTION") not in ours)
 
 
 def attached_client(tree: Tree, context: Context) -> Clue | None:
     """A command that no job left is attached to the container, or has entered it outside its runner's jobs."""
-    for client in container_use.clients(tree.container, context.table) if tree.container else ():
+    for client in context.clients_of(tree.container):
         its_tree = tree_of(client, context)._replace(origin=tree.origin)
         is_wanted = any(sign(its_tree, context) for sign in (kept, terminal, ssh_session))
         if is_wanted or not any(prove(each, context) for each in context.ancestry(client)):
             return Clue(client.pid)
-    return first_of(_unexplained_visitors(tree, context)) if _has_logs(tree) else None
+    # Without logs, only a client that a job has left explains a visitor.
+    has_a_jobs_client = any("exec" in client.argv for client in context.clients_of(tree.container))
+    return first_of(each for each in _unexplained_visitors(tree, context) if each.terminal or not has_a_jobs_client)
 
 
 def started_by_hand(tree: Tree, context: Context) -> Clue | None:
-    """Someone has started an ended job's container again, at a time when its runner had no job."""
-    return Clue() if _has_logs(tree) and _was_started_again(tree, context) else None
+    """Someone has started an ended job's container again, and no log shows that a job did."""
+    return Clue() if _was_started_again(tree, context) else None
 
 
 def overwritten_environment(tree: Tree, context: Context) -> Clue | None:
@@ -289,6 +295,8 @@ def _is_successor(tree: Tree, context: Context) -> bool:
 
 def _may_be_for(job: Job, member: Process, tree: Tree, context: Context) -> bool:
     """Whether a member that began during a job may be working for it."""
+    if tree.container and _in_an_ended_job(member.started, tree, context):
+        return False
     older = (tree.subject, *(each for each in context.ancestry(member) if each.started < job.started))
     ids, old_ids = context.jobs.marks_of(member), {each for part in older for each in context.jobs.marks_of(part)}
     # Whatever enters a container is given the container's variables, but a session of its own.
@@ -297,10 +305,6 @@ def _may_be_for(job: Job, member: Process, tree: Tree, context: Context) -> bool
         return not ids <= old_ids and not job.ids
     parent = context.table.parent(member)
     return not (member.dying or is_worker(member) or (parent and parent.argv == member.argv))
-
-
-def _has_logs(tree: Tree) -> bool:
-    return any(registration(agent).jobs for agent in tree.agents)
 
 
 def _in_an_ended_job(moment: int, tree: Tree, context: Context) -> bool:

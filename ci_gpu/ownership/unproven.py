@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from ci_gpu.model import Process
 from ci_gpu.ownership import signs
-from ci_gpu.ownership.ci import is_from_ci, names_a_job, unknown
+from ci_gpu.ownership.ci import is_from_ci, unknown
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Clue, Kind
 from ci_gpu.ownership.jobs import Job
 from ci_gpu.ownership.known_programs import in_su_session, is_worker
 from ci_gpu.ownership.signs import Signs, concerning
-from ci_gpu.ownership.tree import Tree, pid_of
+from ci_gpu.ownership.tree import Tree, pid_of, tree_of
 
 
 def hidden_container(tree: Tree, context: Context) -> Clue | None:
@@ -32,6 +32,20 @@ def container_during_job(tree: Tree, context: Context) -> Clue | None:
     """Any running job may have asked the engine for this container."""
     jobs = [job for job in context.jobs.running if tree.container and job.may_have_begun_by(tree.started)]
     return concerning(tree, jobs)
+
+
+def container_of_unknown_job(tree: Tree, context: Context) -> Clue | None:
+    """A step that we cannot link to an ended job is attached to the container, or was running when it began."""
+    for client in context.clients_of(tree.container):
+        step = next((each for each in reversed(context.ancestry(client)) if is_from_ci(each.env)), None)
+        if step and (not context.is_orphan(step) or orphan_of_unseen_job(tree_of(step, context), context)):
+            return Clue(client.pid)
+    return Clue() if tree.container and any(step.started <= tree.started for step in context.unknown_steps) else None
+
+
+def job_server(tree: Tree, context: Context) -> Clue | None:
+    """A server that some job started and kept may be working for a newer one."""
+    return signs.serves_newer_job(tree, context) if any(is_from_ci(part.env) for part in tree.parts) else None
 
 
 def orphan_during_job(tree: Tree, context: Context) -> Clue | None:
@@ -64,9 +78,7 @@ def orphan_of_unknown_job(tree: Tree, context: Context) -> Clue | None:
     """It is an orphan beside a running step of an unknown CI system, and may be from that step or an earlier one."""
     if not (top := _orphan_above(tree, context)):
         return None
-    steps = [
-        each for each in context.table if each.env and each.cgroup == top.cgroup and _is_unknown_job(each, context)
-    ]
+    steps = [each for each in context.unknown_steps if each.cgroup == top.cgroup]
     may_be_a_steps = is_from_ci(top.env) or (top.overwritten and not is_worker(top))
     for step in steps:
         if (may_be_a_steps or step.started <= top.started) and not unknown.are_different_jobs(step.env, top.env):
@@ -99,18 +111,10 @@ def _orphan_above(tree: Tree, context: Context) -> Process | None:
 
 def _runs_in(job: Job, process: Process, context: Context) -> bool:
     """Whether the process is in the place where that job runs."""
-    beside = job.top or (None if job.agent else context.table.me)
+    beside = job.top or (context.table.me if job.own and not job.agent else None)
     if beside and beside.cgroup == process.cgroup:
         return True
     return bool(job.agent and context.agents_whose_jobs_run_here([job.agent], process))
-
-
-def _is_unknown_job(process: Process, context: Context) -> bool:
-    """Whether a living agent that we do not know has started it with `CI` set."""
-    if not is_from_ci(process.env) or names_a_job(process.env) or context.is_orphan(process):
-        return False
-    parent = context.table.parent(process)
-    return bool(parent and not is_from_ci(parent.env))
 
 
 def _came_over_ssh(top: Process, context: Context) -> bool:
@@ -127,8 +131,8 @@ def _came_over_ssh(top: Process, context: Context) -> bool:
 ITS_JOB_IS_RUNNING: Signs = (signs.running_job, signs.attached_job)
 IT_MAY_BE_A_RUNNING_JOBS: Signs = (
     *(signs.engine_silent, hidden_container),
-    *(during_calling_job, container_during_job, signs.entered_during_job),
-    *(orphan_during_job, orphan_of_unseen_job, orphan_of_unknown_job, job_elsewhere, signs.between_stages),
+    *(during_calling_job, container_during_job, container_of_unknown_job, signs.entered_during_job),
+    *(orphan_during_job, orphan_of_unseen_job, orphan_of_unknown_job, job_elsewhere, job_server, signs.between_stages),
 )
 # These only choose the words in which a report says why it was spared.
 IT_IS_FOREIGN: Signs = (signs.kept, signs.restart_policy, signs.terminal, no_proof)

@@ -92,7 +92,7 @@ class GateFindings:
         if verdict.kind is Kind.LEFTOVER:
             return cause, "`gpu-hygiene run` and `clean` end it, without --dry-run."
         why = evidence.words(verdict, holder.process.pid)
-        return f"{cause} It was spared: {why}.", remedies.for_spared(holder, self._view)
+        return f"{cause} It was spared: {why}.", remedies.for_spared(holder, self._view, self._settings.scope)
 
     def _held_by_nobody(self, standing: Standing, size: int) -> tuple[str, str]:
         waited = self._outcome.seconds.get(VERIFY, 0)

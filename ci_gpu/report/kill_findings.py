@@ -57,7 +57,7 @@ def ended(outcome: Outcome, names: Names) -> Iterator[Finding]:
         container = ending.holder.container
         what = _with_relatives(ending.holder, trees.pop(container.id, ()), names)
         verb = "Removed" if not ending.stopped else "Stopped and removed" if ending.removed else "Stopped"
-        finding = _ended(f"container {container.name}", verb, what, ending.holder.verdict, names, ending.stopped)
+        finding = _ended(f"container {container.id[:12]}", verb, what, ending.holder.verdict, names, ending.stopped)
         yield finding._replace(message=finding.message + _lost_with_it(ending))
     for first, *rest in trees.values():
         yield _ended(str(first.process.pid), "Ended", _with_relatives(first, rest, names), first.verdict, names, True)
@@ -87,7 +87,7 @@ def pending(outcome: Outcome, view: View, names: Names, tried: bool) -> Iterator
         container = holder.container
         if container.id not in outcome.container_endings:
             what = _with_relatives(holder, trees.pop(container.id, ()), names)
-            found.append((f"container {container.name}", "remove" if container.stopped else "end", what))
+            found.append((f"container {container.id[:12]}", "remove" if container.stopped else "end", what))
     found += [(str(first.process.pid), "end", _with_relatives(first, rest, names)) for first, *rest in trees.values()]
     for name, verb, what in found:
         if tried:

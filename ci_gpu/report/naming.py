@@ -51,13 +51,13 @@ class Names:
 
     def container_row(self, holder: ContainerHolder, fate: str) -> ProcessRow:
         """A container has the PID, parent, user and state of its shim, if it has one."""
-        container = holder.container
+        container, shown = holder.container, self._may_name(holder.verdict)
         shim = next(filter(None, map(self._table.by_pid.get, container.shims)), Process(0, 0, 0, "", state=""))
         return self._row(holder.verdict, shim, 0, fate)._replace(
             age_seconds=self._age(container.started),
             gpus=holder.gpus,
-            container=_described(container),
-            command=f"container {container.name} ({_image(container)})",
+            container=self._described(container, holder.verdict),
+            command=f"container {container.name} ({_image(container)})" if shown else f"container {container.id[:12]}",
         )
 
     def _row(self, verdict: Verdict, process: Process, subject_pid: int, fate: str) -> ProcessRow:
@@ -74,7 +74,9 @@ class Names:
 
     def _short(self, holder: Holder | ContainerHolder) -> str:
         if isinstance(holder, ContainerHolder):
-            return f"container {holder.container.name} ({_image(holder.container)}, {holder.container.id[:12]})"
+            container, brief_id = holder.container, holder.container.id[:12]
+            named = f"{container.name} ({_image(container)}, {brief_id})"
+            return f"container {named if self._may_name(holder.verdict) else brief_id}"
         process, place = holder.process, self._place(holder)
         command = text.shorten(redact.command(process.argv, process.name, self._full), 200)
         return f"{command} (pid {process.pid}{place and f', in {place}'})"
@@ -83,10 +85,18 @@ class Names:
         """Names its pod or container."""
         process = holder.process
         if container := self._table.container_of(process):
-            return _described(container)
+            return self._described(container, holder.verdict)
         if process.pod:
             return f"pod {process.pod_name or process.pod}"
         return process.container_id and f"container {process.container_id[:12]}"
+
+    def _described(self, container: Container, verdict: Verdict) -> str:
+        named = container.engine and self._may_name(verdict)
+        return f"container {container.id[:12]}" + (f" {container.name} of {_image(container)}" if named else "")
+
+    def _may_name(self, verdict: Verdict) -> bool:
+        """A container's name and image would give away another repository's."""
+        return self._full or not verdict.link or verdict.link.same_project
 
     def _age(self, started: int) -> int:
         return max(self._now - started, 0) // TICKS
@@ -94,7 +104,3 @@ class Names:
 
 def _image(container: Container) -> str:
     return redact.mask(container.image.partition("@")[0])
-
-
-def _described(container: Container) -> str:
-    return f"container {container.id[:12]}" + (f" {container.name} of {_image(container)}" if container.engine else "")

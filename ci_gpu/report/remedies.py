@@ -7,12 +7,15 @@ import os
 from ci_gpu.judge.holders import Holder
 from ci_gpu.judge.view import View
 from ci_gpu.ownership.evidence import Kind
+from ci_gpu.ownership.jobs import THIS_JOB
 
 BESIDE_IT = "To run beside it, name it in --protect."
 
 
-def for_spared(holder: Holder, view: View) -> str:
+def for_spared(holder: Holder, view: View, scope: str) -> str:
     verdict, by_hand = holder.verdict, _by_hand(holder, view)
+    if verdict.evidence.clue.job == THIS_JOB:  # no wait could outlast that
+        return f"If it is this job's, run the check before it starts. If nobody wants it, run {by_hand}. {BESIDE_IT}"
     if verdict.kind is Kind.LIVE:
         return "To wait for it, set --wait-busy."
     if holder.out_of_reach:
@@ -27,6 +30,8 @@ def for_spared(holder: Holder, view: View) -> str:
         return f"To have such a leftover ended, name {whom} in --leftover. {BESIDE_IT}"
     if not (holder.endable or in_endable_container):
         return f"Other work, or another GPU's, may depend on it. If it should go, run {by_hand}."
+    if scope == "all":
+        return f"With this scope, `gpu-hygiene run` and `clean` end it, without --dry-run. {BESIDE_IT}"
     return f"To end it, set --scope all. {BESIDE_IT}"
 
 

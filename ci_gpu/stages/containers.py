@@ -50,7 +50,7 @@ class Stopping:
         """If an engine fails, the container's processes are left for the next round of signals."""
         outcome = self._session.outcome
         for holder, members, wait_a_second in self._under_way:
-            name = holder.container.name
+            name = holder.container.id[:12]
             while (disposal := wait_a_second()) is None:
                 self._session.waiting(f"container {name} to stop")
             outcome.container_endings[holder.container.id] = ContainerEnding(holder, disposal.stopped, disposal.removed)

@@ -255,3 +255,21 @@ def test_the_remedy_for_a_container_in_doubt_stops_it(node, gpu, runner, docker)
     docker.run(node.init, "unknown", "--restart always", gpu=gpu, mib=30_000)
     job.step(alerts(job.tool(f"run {NO_WAIT}")).split("`")[1])
     assert docker.running() == set()
+
+
+def test_an_id_that_its_image_brought_marks_nothing(node, gpu, docker):
+    node.service("gitlab-runner run", uid=CI)
+    baked = "-c 'ENV CI_JOB_ID=7' -c 'LABEL com.buildkite.job-id=7'"
+    docker(f"import {baked} - {IMAGE}", before="tar -cC /sim/image . |")
+    docker.run(node.login(ROOT), "persons", gpu=gpu)
+    docker.run(node.init, "left", "-e CI_JOB_ID=8", gpu=gpu)
+    assert (node.login(CI).tool("run").code, docker.running()) == (0, {"persons"})
+
+
+def test_another_repositorys_container_shows_by_its_id_alone(gpu, runner, docker):
+    old = runner.job(repository="octo/secret")
+    left = docker.run(old, "secret-ci", WORK, gpu=gpu, mib=30_000)
+    old.exit()
+    step = runner.job().tool(f"run {REPORTS}")
+    assert f"Stopped container {left.id[:12]}, left by run" in step.log
+    assert [word for word in ("secret", IMAGE) if word in step.written] == []

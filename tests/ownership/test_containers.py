@@ -73,6 +73,43 @@ def test_on_a_fleets_host_a_bare_id_may_be_another_callers(host, runner, judged)
     assert judged(container) == "in doubt: job-elsewhere"
 
 
+def test_a_mark_on_a_container_made_while_the_runner_was_idle_was_copied(host, runner, judged):
+    job = runner.job().exit()
+    host.tick()
+    assert judged(host.container(labels={runner.label: ""})) == NO_PROOF
+    assert (
+        judged(host.container(env={"RUNNER_TRACKING_ID": job.handed["RUNNER_TRACKING_ID"]}))
+        == "in doubt: job-elsewhere"
+    )
+
+
+def test_what_a_running_job_of_gitlabs_docker_executor_starts_beside_itself(host, judged):
+    host.gitlab()
+    host.container(env={"CI_JOB_ID": "7"}, labels={"com.gitlab.gitlab-runner.type": "build"})
+    assert judged(host.container(env={"CI_JOB_ID": "7"})) == "live: running-job"
+
+
+def test_without_logs_only_a_jobs_client_explains_a_visitor_and_nothing_a_late_start(host, judged):
+    agent = host.buildkite()
+    entered, restarted = (host.container(labels={"com.buildkite.job-id": "1"}) for _ in range(2))
+    visitor = entered.enter("pytest")
+    assert judged(entered) == "foreign: attached-client"
+    agent.job(1).leave(f"docker exec {entered.facts.name} pytest")
+    assert judged(entered) == "leftover: ci-label"
+    visitor.change(terminal=34816)
+    assert judged(entered) == "foreign: attached-client"
+    assert judged(restarted.change(started=host.tick(6 * TICKS))) == "foreign: started-by-hand"
+
+
+def test_what_it_started_during_its_own_job_is_not_for_a_neighbours(host, runner, judged):
+    job = runner.job()
+    container = host.container("sh ci.sh", **mounts(runner))
+    host.runner("b").job()
+    container.first.start("pytest")
+    job.exit()
+    assert judged(container) == MOUNTED
+
+
 def test_buildkites_label(host, judged):
     agent = host.buildkite()
     agent.job(1).start("docker run")
@@ -84,7 +121,7 @@ def test_buildkites_label(host, judged):
     ("facts", "expected"),
     [
         ({}, "leftover: container-job-id"),
-        ({"labels": {"com.gitlab.gitlab-runner.job.id": "1"}}, "in doubt: no-sign-of-end"),
+        ({"labels": {"com.gitlab.gitlab-runner.job.id": "1"}}, "live: running-job"),
         ({"engine": ()}, "in doubt: no-sign-of-end"),
     ],
 )
@@ -169,12 +206,16 @@ class TestExec:
 
     def test_of_its_health_check_is_no_use(self, runner, left, judged):
         runner.job()
-        left.change(health_check="CMD-SHELL curl localhost").enter("sh -c curl").start("curl localhost")
+        left.change(health_check="curl 'localhost'").enter("sh -c curl localhost").start("curl localhost")
         assert judged(left) == MOUNTED
 
-    @pytest.mark.parametrize("check", ["", "CMD curl localhost"])
+    @pytest.mark.parametrize("check", ["", "curl example localhost"])
     def test_of_anything_else_is_no_health_check(self, left, judged, check):
         left.change(health_check=check).enter("curl").change(argv=("curl", "example") if check else (), name="")
+        assert judged(left) == "foreign: attached-client"
+
+    def test_on_a_terminal_is_no_health_check(self, left, judged):
+        left.change(health_check="bash").enter("bash", terminal=34816)
         assert judged(left) == "foreign: attached-client"
 
     def test_is_not_what_the_shim_adopts_under_pid_host(self, left, judged):
@@ -223,9 +264,7 @@ def test_a_client_that_is_attached(host, runner, judged, words, whose, expected)
     assert judged(container) == expected
 
 
-@pytest.mark.parametrize(
-    "words", ["ps {name}", "attach other", "run --name other trainer:1", "run other:1", "logs 000"]
-)
+@pytest.mark.parametrize("words", ["ps {name}", "attach other", "run --name other trainer:1", "run other:1", "logs 00"])
 def test_a_client_that_is_not(host, runner, judged, words):
     client, job = host.login().start("docker"), runner.job()
     container = host.container(**mounts(runner))
@@ -271,6 +310,13 @@ class TestWithNoProof:
         visitor = host.container().enter(env=runner.job().exit().handed)
         assert judged(visitor) == "in doubt: job-elsewhere"
 
+    def test_a_step_of_an_unknown_ci_system_or_of_jenkins_may_be_using_it(self, host, judged):
+        older, attached, jenkins = host.container(), host.container(), host.container()
+        host.service("unknown-agent").start("sh", {"CI": "1"}).start(f"docker attach {attached.facts.name}")
+        host.service("java -jar agent.jar").detach(f"docker attach {jenkins.facts.name}", {"JENKINS_URL": "x"})
+        assert set(map(judged, (attached, jenkins, host.container()))) == {"in doubt: container-of-unknown-job"}
+        assert judged(older) == NO_PROOF
+
     def test_its_engine_may_be_silent(self, host, judged):
         assert judged(host.container(engine_is_silent=True).first) == "in doubt: engine-silent"
 
@@ -304,6 +350,7 @@ class TestFromARunnersOwnContainer:
 
     @pytest.mark.parametrize("sign", [{"exec_sessions": 1}, {"interactive": True}], ids=str)
     def test_someone_may_be_in_it(self, runner, unseen, judged, sign):
+        runner.logs = False
         assert judged(unseen(labels={runner.label: ""}, **sign)) == "in doubt: hidden-visitor"
 
     @pytest.mark.parametrize(("source", "expected"), [("/home/a", MOUNTED), ("/srv/a", "in doubt: hidden-container")])

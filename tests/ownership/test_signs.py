@@ -47,6 +47,15 @@ def test_what_may_be_either_of_two_running_jobs_is_not_our_own(host):
     assert not host.verdict(host.runner("b", parent=supervisor).job().detach().retitle()).own
 
 
+def test_nor_is_what_a_neighbour_that_has_ended_since_may_have_left(host):
+    agent = host.gitlab()
+    host.caller = agent.job(1)
+    assert not host.verdict(agent.job(2).leave().retitle()).own
+    supervisor = host.service("supervisor", uid=CI)
+    host.caller = host.runner(parent=supervisor).job()
+    assert not host.verdict(host.runner("b", parent=supervisor).job().leave().retitle()).own
+
+
 def test_an_earlier_jobs_id_on_a_late_orphan_is_not_taken_for_this_jobs(host, runner, judged):
     old = runner.job().exit().handed
     job = host.caller = runner.job()

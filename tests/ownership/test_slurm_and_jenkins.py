@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.ownership.host import CI, HIDDEN
+from tests.ownership.host import CI, HIDDEN, SSH
 
 
 def step_daemon(host, number, cgroup=True):
     place = f"/slurm/uid_1500/job_{number}/step_0" if cgroup else "/system.slice/slurmd.service"
     daemon = host.init.start("slurmstepd", cgroup=place).change(argv=(f"slurmstepd: [{number}.batch]",))
-    daemon.handed = {"SLURM_JOB_ID": str(number)}
+    daemon.handed = {"SLURM_JOB_ID": str(number), **SSH}  # as sbatch exports it
     return daemon
 
 

@@ -129,6 +129,13 @@ def test_a_kept_server_with_children_is_only_foreign(host, judged):
     assert judged(server.start()) == "foreign: kept"
 
 
+def test_a_kept_server_may_work_for_a_newer_job(host, judged):
+    runner = host.runner(parent=host.login())
+    server = runner.job().leave("bazel", env={"RUNNER_TRACKING_ID": ""})
+    runner.job()
+    assert judged(server.start("gpu_test", inherit=False)) == "in doubt: job-server"
+
+
 def test_on_a_fleets_host_whatever_began_during_the_calling_job_may_be_its_rank(host, judged):
     older = host.service("ollama")
     host.caller_started = host.tick()

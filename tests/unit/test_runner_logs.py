@@ -73,3 +73,11 @@ def test_any_message_gives_only_text_that_names_a_job(message):
     found = runner_logs.job_variables(message)
     assert found.keys() <= {*VARIABLES, "GITHUB_SERVER_URL"}
     assert all(isinstance(value, str) and value != "s3cret" for value in found.values())
+
+
+@pytest.mark.parametrize("text", [b"", b"[2023-11-14 22:14:20Z INFO Worker] Job completed.\n"])
+def test_rotating_or_touching_a_log_does_not_stretch_its_job(tmp_path, text):
+    write_log(tmp_path, NOON, NOON + 9999)
+    (log,) = tmp_path.iterdir()
+    log.write_bytes(text)
+    assert jobs_at(tmp_path, NOON + 30)[0].last_written < clock.ticks_at(NOON + 62)

@@ -67,6 +67,7 @@ def protected(text, *commands):
     "text",
     [
         *("tritonserver, vllm", "tritonserver,vllm,", "tritonserver; vllm", "tritonserver  vllm", "tritonserver|vllm"),
+        *("tritonserver | vllm", "/opt/bin/tritonserver /venv/bin/vllm"),
         *("'tritonserver', \"vllm\"", "[tritonserver, vllm]", '["tritonserver","vllm"]', "- tritonserver\r\n- vllm"),
     ],
 )
@@ -84,6 +85,9 @@ def test_protect_takes_a_list_as_people_type_it(text):
         ("(one,two)", "one,two", "two"),
         ("[a,b]x", "bx", "a"),
         ("python3 server", "python3 server.py", "python3 train.py"),
+        ("torchrun serve.py", "python3 /bin/torchrun serve.py", "python3 /bin/torchrun train.py"),
+        ("ray start", "ray start --head", "ray::IDLE"),
+        ("ollama,7b-server", "7b-server", "python3"),
         ("vllm serve", "python3 /bin/vllm serve", "python3 serve.py --out vllm"),
     ],
 )

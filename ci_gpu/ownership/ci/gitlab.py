@@ -20,6 +20,9 @@ class GitLab(CiSystem):
         number, project, url, name = (env.get(f"CI_{n}", "") for n in ("JOB_ID", "PROJECT_URL", "JOB_URL", "JOB_NAME"))
         return checked_link(self.job_noun, number, project, url, name) if number else None
 
+    def runs_a_job_in(self, container: Container) -> bool:
+        return any(label.startswith("com.gitlab.") for label in container.labels)
+
     def job_users(self, agent: Process) -> set[str]:
         return set(re.findall(r" (?:--user|-u)[ =](\S+)", " ".join(agent.argv)))
 
@@ -35,7 +38,7 @@ class GitLab(CiSystem):
         """The Docker executor's jobs descend from no agent. Only an engine can say that a container is not one."""
         if isinstance(subject, Process):
             return True
-        return bool(subject.engine) and not any(label.startswith("com.gitlab.") for label in subject.labels)
+        return bool(subject.engine) and not self.runs_a_job_in(subject)
 
     def is_job_container(self, env: Environment) -> bool:
         return env.get("CI_DISPOSABLE_ENVIRONMENT") == "true"

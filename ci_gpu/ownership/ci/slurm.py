@@ -22,6 +22,7 @@ class Slurm(CiSystem):
     id_variable = "SLURM_JOB_ID"
     other_variables = (CONTEXT,)
     unit_prefix = ("slurmd.",)
+    jobs_have_submitters_variables = True
 
     def agents(self, programs: Sequence[Process], table: ProcessTable) -> list[Process]:
         return [each for each in programs if each.name == NODE_DAEMON]

@@ -26,6 +26,7 @@ class CiSystem:
     id_label = ""  # a container label that holds the job's id
     registration_file = ""  # in the agent's folder
     one_job_at_a_time = False
+    jobs_have_submitters_variables = False  # and so the ssh connection that they were submitted over
     has_stages = False  # a job is several of the agent's children in a row, with gaps between them
 
     def runs(self, process: Process) -> bool:
@@ -75,6 +76,10 @@ class CiSystem:
 
     def made(self, agent: Process, container: Container) -> bool:
         """Whether the container has the label that this very agent gives its jobs' containers."""
+        return False
+
+    def runs_a_job_in(self, container: Container) -> bool:
+        """Whether the agent made this container to run a job in, which then descends from no agent."""
         return False
 
     def job_users(self, agent: Process) -> set[str]:
