@@ -43,6 +43,15 @@ class Client(SshClient):  # type: ignore[misc]
             with suppress(OSError):
                 os.killpg(self.popen.pid, signal.SIGKILL)
 
+    def _exec_nonblock(self, *arguments: Any, **options: Any) -> Any:
+        """ClusterShell closes the pipes by number, and Popen would close them again, when that number is another's."""
+        process = super()._exec_nonblock(*arguments, **options)
+        for stream in self.streams.values():
+            stream.fd = stream.fd and os.dup(stream.fd)
+        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+            pipe.close()
+        return process
+
     def _read(self, sname: str, size: int = 65536) -> bytes:
         """ClusterShell would buffer an endless line without limit."""
         chunk: bytes = super()._read(sname, size)

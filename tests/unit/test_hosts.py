@@ -1,11 +1,14 @@
+import gc
+import os
 import re
 
 import pytest
+from ClusterShell.Task import task_self, task_terminate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ci_gpu.errors import UsageError
-from ci_gpu.fleet import hosts
+from ci_gpu.fleet import hosts, shell
 from ci_gpu.report.fleet import fold
 
 
@@ -44,3 +47,16 @@ def test_whatever_passes_is_a_plain_name(text):
         return
     assert all(re.fullmatch(r"(\w[\w.-]*@)?[\w:][\w.:-]*", name) for name in names)
     assert sorted(hosts.read([fold(names)], "")) == sorted(names)
+
+
+def test_a_finished_ssh_does_not_close_a_descriptor_that_is_anothers_by_then():
+    task = task_self()  # with `true` for ssh, so nothing is contacted
+    task.set_info("ssh_path", "true")
+    worker = shell.Direct("host", command="", handler=None, stderr=True)
+    task.schedule(worker)
+    task.resume()
+    ours = [os.open(os.devnull, os.O_RDONLY) for _ in range(9)]
+    task_terminate()
+    del task, worker
+    gc.collect()
+    assert [os.close(each) for each in ours] == [None] * 9
