@@ -10,7 +10,7 @@ import sys
 import tempfile
 
 from benchmarks.timing import ENTRY, Figure, install, once, race, show
-from ci_gpu.model import CHECK_NAMES
+from ci_gpu.model.gpu import CHECK_NAMES
 from tests.sim import CHECKOUT, CI, Node
 from tests.sim.fleet import fleet as start_fleet
 

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Mapping, Sequence
 
 import ci_gpu
-from ci_gpu.burn.trial import Failure
-from ci_gpu.judge.gate import BUSY, Standing
-from ci_gpu.judge.scope import CUDA, HIP, ROCR
-from ci_gpu.judge.view import View
-from ci_gpu.model import AMD, NVIDIA, Gpu
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.fitness import GpuStatus
+from ci_gpu.gate.selection import CUDA, HIP, ROCR
+from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.model.gpu import AMD, NVIDIA, Gpu
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS
-from ci_gpu.settings import Settings
 
 # Only our package is added: our dependencies must not shadow that Python's, nor the job's folder its PyTorch.
 START = """
@@ -40,37 +40,47 @@ def command(settings: Settings, all_reduce: bool = False) -> list[str]:
     return [settings.python or sys.executable, "-c", START, json.dumps(order), os.path.abspath(ci_gpu.__file__)]
 
 
-def environment(gpus: Sequence[Gpu], view: View | None, environ: Mapping[str, str]) -> dict[str, str]:
+def environment(gpus: Sequence[Gpu], assessment: Assessment | None, environ: Mapping[str, str]) -> dict[str, str]:
     """Pins a worker to `gpus`."""
     env = {name: value for name, value in environ.items() if name not in (CUDA, HIP, ROCR, "GPU_DEVICE_ORDINAL")}
     env["ROCBLAS_DEFAULT_ATOMICS_MODE"] = "0"  # atomics would add in another order each time
     env["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's images set it, which would turn fp32 into tf32
-    if not (gpus and view):
+    if not (gpus and assessment):
         return env
     if gpus[0].vendor == NVIDIA:
         return {**env, CUDA: ",".join(gpu.uuid for gpu in gpus)}
     # The partitions of a card share its UUID.
-    ordinals = [mask for mask in view.scope.masks if mask.vendor == AMD][-1].items
-    uuids = [gpu.uuid for gpu in view.inventory.gpus]
+    ordinals = [mask for mask in assessment.selection.masks if mask.vendor == AMD][-1].items
+    uuids = [gpu.uuid for gpu in assessment.inventory.gpus]
     return {**env, ROCR: ",".join(g.uuid if g.uuid and uuids.count(g.uuid) == 1 else ordinals[g.id] for g in gpus)}
 
 
-def obstacle(standing: Standing, view: View) -> Failure | None:
+def obstacle(status: GpuStatus, assessment: Assessment) -> Fault | None:
     """Why no worker may start on this GPU. A burn takes all its memory and time from whoever is there."""
-    if fault := standing.fault:
-        return Failure(fault.cause, fault.remedy, fault.reason)
-    if standing.gpu.vendor == NVIDIA and not standing.gpu.uuid:
-        return Failure("the driver gives no UUID to pin a worker to it", "Update the driver.")
+    if fault := status.fault:
+        return Fault(fault.cause, fault.remedy, fault.reason)
+    if status.gpu.vendor == NVIDIA and not status.gpu.uuid:
+        return Fault("the driver gives no UUID to pin a worker to it", "Update the driver.")
     users = [
         str(holder.process.pid)
-        for holder in view.holders
-        if standing.gpu.id in holder.use.sizes and holder.use.computes
+        for holder in assessment.holders
+        if status.gpu.id in holder.use.sizes and holder.use.computes
         if not (holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS)
     ]
-    users += [] if view.table.visibility.complete else [str(account.number) for account in standing.unowned]
+    users += (
+        []
+        if assessment.table.visibility.complete
+        else [str(driver_process.number) for driver_process in status.unowned]
+    )
     if users:
         remedy = "`gpu-hygiene status` shows whose that is. Wait for it, or leave the GPU out with --exclude."
-        return Failure(f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, BUSY)
-    if standing.crowding and not view.table.visibility.complete:  # newer drivers leave other namespaces' processes out
-        return Failure("it was not burned, since a process that we cannot see may be using it", "Wait for it.", BUSY)
+        return Fault(
+            f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, Reason.BUSY
+        )
+    if (
+        status.crowding and not assessment.table.visibility.complete
+    ):  # newer drivers leave other namespaces' processes out
+        return Fault(
+            "it was not burned, since a process that we cannot see may be using it", "Wait for it.", Reason.BUSY
+        )
     return None

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from ci_gpu.burn.trial import Failure, Phase, Trial
+from ci_gpu.burn.result import BurnResult, Phase
+from ci_gpu.config.settings import Settings
 from ci_gpu.launch.guardian import Program
 from ci_gpu.launch.supervisor import STDOUT, Exit, Supervisor
-from ci_gpu.settings import Settings
+from ci_gpu.model.findings import Fault, Reason
 
 GRACE = 1.0  # so that cancelling takes under 2 s
 TICK = 0.2
@@ -20,10 +21,10 @@ GET_TORCH = "Give --python a Python that has PyTorch, or run `pip install torch`
 
 
 class Workers:
-    def __init__(self, trials: Sequence[Trial], settings: Settings, together: bool) -> None:
+    def __init__(self, results: Sequence[BurnResult], settings: Settings, together: bool) -> None:
         """If they work `together`, one's failure stops the rest."""
-        self._trials, self._settings, self._together = trials, settings, together
-        self._heard = [time.monotonic()] * len(trials)
+        self._results, self._settings, self._together = results, settings, together
+        self._heard = [time.monotonic()] * len(results)
         self._started = False
 
     def run(self, programs: Sequence[Program], tick: Callable[[], None]) -> None:
@@ -31,16 +32,16 @@ class Workers:
         length = settings.burn_seconds + settings.stagger_seconds * len(programs)
         deadline = time.monotonic() + length + 3 * settings.driver_timeout
         with closing(Supervisor(programs, GRACE, self._together, self._hear)) as group:
-            while busy := [n for n, trial in enumerate(self._trials) if n not in group.exits and not trial.failures]:
+            while busy := [n for n, result in enumerate(self._results) if n not in group.exits and not result.failures]:
                 group.attend(TICK)
                 tick()
-                if not self._started and all(self._trials[n].ready for n in busy):
+                if not self._started and all(self._results[n].ready for n in busy):
                     self._start(group, busy)
                 for place in busy:
                     self._mind_the_time(place, deadline)
-        for place, trial in enumerate(self._trials):
-            if not trial.failures and (failure := _bad_exit(trial, group.exits[place], programs[place].argv[0])):
-                trial.failures.append(failure)
+        for place, result in enumerate(self._results):
+            if not result.failures and (failure := _bad_exit(result, group.exits[place], programs[place].argv[0])):
+                result.failures.append(failure)
 
     def _start(self, group: Supervisor, places: Sequence[int]) -> None:
         """Staggered starts, and a common end."""
@@ -52,49 +53,51 @@ class Workers:
         self._started = True
 
     def _mind_the_time(self, place: int, deadline: float) -> None:
-        trial, now, patience = self._trials[place], time.monotonic(), self._settings.driver_timeout
-        waits_for_us = trial.ready and not self._started
-        if not trial.failures and not waits_for_us and (now > deadline or now > self._heard[place] + patience):
-            cause = f"the worker hung ({trial.doing}), past a deadline of {patience:g} s"
+        result, now, timeout = self._results[place], time.monotonic(), self._settings.driver_timeout
+        waits_for_us = result.ready and not self._started
+        if not result.failures and not waits_for_us and (now > deadline or now > self._heard[place] + timeout):
+            cause = f"the worker hung ({result.doing}), past a deadline of {timeout:g} s"
             remedy = "Look in the kernel log. If PyTorch was only slow to load, raise --driver-timeout."
-            trial.failures.append(Failure(cause, remedy, "hardware" if trial.ready and trial.gpu else ""))
+            result.failures.append(
+                Fault(cause, remedy, Reason.HARDWARE if result.ready and result.gpu else Reason.NONE)
+            )
 
     def _hear(self, place: int, stream: int, line: bytes) -> None:
-        trial, words = self._trials[place], line.decode(errors="replace").strip()
+        result, words = self._results[place], line.decode(errors="replace").strip()
         if stream == STDOUT:
             with suppress(ValueError, KeyError, TypeError):  # a Python's start-up files may print anything
-                _note(trial, **json.loads(words))
+                _note(result, **json.loads(words))
                 self._heard[place] = time.monotonic()
                 return
         if words:
-            trial.log.append(words)
+            result.log.append(words)
 
 
-def _note(trial: Trial, event: str, **facts: Any) -> None:
+def _note(result: BurnResult, event: str, **facts: Any) -> None:
     if event == "progress":
-        trial.doing = facts["doing"]
+        result.doing = facts["doing"]
     elif event == "ready":
-        trial.ready, trial.memory, trial.lacks = True, facts["memory"], facts["lacks"]
+        result.ready, result.memory, result.lacks = True, facts["memory"], facts["lacks"]
     elif event == "phase":  # a plan may name a precision twice
-        was = trial.phases.get(facts["name"], Phase())
-        trial.phases[facts["name"]] = Phase(*(getattr(was, field) + facts[field] for field in Phase._fields))
+        was = result.phases.get(facts["name"], Phase())
+        result.phases[facts["name"]] = Phase(*(getattr(was, field) + facts[field] for field in Phase._fields))
     elif event == "wrong":
-        trial.failures.append(Failure(f"wrong results ({facts['message']})", BROKEN, "hardware"))
+        result.failures.append(Fault(f"wrong results ({facts['message']})", BROKEN, Reason.HARDWARE))
     elif event == "cannot":
-        trial.failures.append(Failure(facts["message"], ""))
+        result.failures.append(Fault(facts["message"], ""))
     elif event == "done":
-        trial.done = True
+        result.done = True
 
 
-def _bad_exit(trial: Trial, ended: Exit, python: str) -> Failure | None:
+def _bad_exit(result: BurnResult, ended: Exit, python: str) -> Fault | None:
     if ended.error:
-        return Failure(f"{python} cannot be started: {ended.error}", GET_TORCH)
-    if any("No module named 'torch'" in line for line in trial.log):
-        trial.log.clear()
-        return Failure(f"{python} has no PyTorch", GET_TORCH)
-    if trial.done and (ended.stopped or not ended.status):
+        return Fault(f"{python} cannot be started: {ended.error}", GET_TORCH)
+    if any("No module named 'torch'" in line for line in result.log):
+        result.log.clear()
+        return Fault(f"{python} has no PyTorch", GET_TORCH)
+    if result.done and (ended.stopped or not ended.status):
         return None
     if ended.stopped:
-        return Failure("it was stopped when another failed", "")
+        return Fault("it was stopped when another failed", "")
     how = f"crashed: it {ended}" if ended.status else "quit early"
-    return Failure(f"the worker {how} ({trial.doing})", "See its log, and the kernel's.")
+    return Fault(f"the worker {how} ({result.doing})", "See its log, and the kernel's.")

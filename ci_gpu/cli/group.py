@@ -8,14 +8,16 @@ from typing import Any
 
 import click
 
-from ci_gpu import __version__, cancelling
+from ci_gpu import __version__
 from ci_gpu.cli import hook, launch, options
 from ci_gpu.commands.check import check
-from ci_gpu.errors import UsageError
-from ci_gpu.report import console, redact
-from ci_gpu.report.text import sanitise
-from ci_gpu.settings import BurnSettings, Settings
-from ci_gpu.stages.head_start import HeadStart
+from ci_gpu.config.settings import BurnSettings, Settings
+from ci_gpu.pipeline.prefetch import Prefetch
+from ci_gpu.report import redact
+from ci_gpu.report.formats import console
+from ci_gpu.util import cancelling
+from ci_gpu.util.errors import UsageError
+from ci_gpu.util.sanitise import sanitise
 
 WRONG_USAGE = 2
 VARIABLES = "Each option is also a variable: --term-grace is GPU_HYGIENE_TERM_GRACE."
@@ -73,9 +75,9 @@ def demo() -> int:
     return show()
 
 
-def invoke(words: list[str], ahead: HeadStart | None) -> int:
+def invoke(words: list[str], prefetch: Prefetch | None) -> int:
     try:
-        status: int = cli.main(words or ["--help"], "gpu-hygiene", standalone_mode=False, obj=ahead)
+        status: int = cli.main(words or ["--help"], "gpu-hygiene", standalone_mode=False, obj=prefetch)
     except (UsageError, click.ClickException) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
         console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message).rstrip('.')}. For help, add --help.")])

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from ci_gpu.cli import options
-from ci_gpu.credentials import Credentials
-from ci_gpu.settings import Settings
+from ci_gpu.config.credentials import Credentials
+from ci_gpu.config.settings import Settings
 
 
 @click.group()

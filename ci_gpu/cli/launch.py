@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from ci_gpu.cli import options
-from ci_gpu.credentials import Credentials
-from ci_gpu.settings import LaunchSettings, options_of
+from ci_gpu.config.credentials import Credentials
+from ci_gpu.config.settings import LaunchSettings, options_of
 
 
 class _Launch(click.Command):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ci_gpu import parsing, settings
+from ci_gpu.config import parsing, settings
 
 S = TypeVar("S", bound=settings.Declared)
 SHORT = {"seconds": ["-t"], "size_mb": ["-m"]}

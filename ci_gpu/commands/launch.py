@@ -12,14 +12,16 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from ci_gpu import cancelling
+from ci_gpu.config.settings import LaunchSettings
 from ci_gpu.launch import ranks
 from ci_gpu.launch.guardian import Program
 from ci_gpu.launch.supervisor import Exit, Supervisor
-from ci_gpu.report import console, github, text
+from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.model.report import Report, Stage, sanitised
+from ci_gpu.report import text
+from ci_gpu.report.formats import console, github
 from ci_gpu.report.publish import Writer
-from ci_gpu.report.value import CLEAN, ERROR, FAILED, OK, SKIPPED, WARNING, Finding, Report, Stage, sanitised
-from ci_gpu.settings import LaunchSettings
+from ci_gpu.util import cancelling
 
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127  # as with timeout(1)
 
@@ -29,7 +31,9 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     if not shutil.which(argv[0]):
         exists = "/" in argv[0] and os.path.exists(argv[0])
         message = f"Cannot run {argv[0]}: {'it is not an executable file' if exists else 'there is no such program'}."
-        return _report([Finding("program", ERROR, message)], CANNOT_RUN if exists else NOT_FOUND, 0, settings, environ)
+        return _report(
+            [Finding("program", Level.ERROR, message)], CANNOT_RUN if exists else NOT_FOUND, 0, settings, environ
+        )
     names = [env["RANK"] for env in environments]
     began = time.monotonic()
     ending: list[int] = []
@@ -72,19 +76,19 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     findings = [_rank(name, group.exits[place], status) for place, name in enumerate(names)]
     if group.survivors:
         message = f"No signal of ours can end pid {text.some([str(pid) for pid in group.survivors])}."
-        findings.append(Finding("survivors", WARNING, message, "They are another user's, or stuck in state D."))
+        findings.append(Finding("survivors", Level.WARNING, message, "They are another user's, or stuck in state D."))
     return _report(findings, status, time.monotonic() - began, settings, environ)
 
 
 def _rank(rank: str, ended: Exit, status: int) -> Finding:
     name, took = f"rank {rank}", f"{ended.seconds:.1f} s"
     if ended.error:
-        return Finding(name, ERROR, f"Rank {rank} could not be started: {ended.error}.")
+        return Finding(name, Level.ERROR, f"Rank {rank} could not be started: {ended.error}.")
     if ended.stopped:
         if status == TIMED_OUT:
-            return Finding(name, ERROR, f"Rank {rank} was stopped after {took}, by --timeout.")
-        return Finding(name, SKIPPED, f"Rank {rank} was stopped after {took}, for no fault of its own.")
-    return Finding(name, ERROR if ended.status else OK, f"Rank {rank} {ended} after {took}.")
+            return Finding(name, Level.ERROR, f"Rank {rank} was stopped after {took}, by --timeout.")
+        return Finding(name, Level.SKIPPED, f"Rank {rank} was stopped after {took}, for no fault of its own.")
+    return Finding(name, Level.ERROR if ended.status else Level.OK, f"Rank {rank} {ended} after {took}.")
 
 
 def _report(
@@ -93,10 +97,17 @@ def _report(
     """Standard output is the ranks'."""
     stages = (Stage("launch", seconds, tuple(findings)),)
     report = Report(
-        "launch", os.uname().nodename, FAILED if status else CLEAN, "", status, "", stages=stages, seconds=seconds
+        "launch",
+        os.uname().nodename,
+        Status.FAILED if status else Status.CLEAN,
+        Reason.NONE,
+        status,
+        "",
+        stages=stages,
+        seconds=seconds,
     )
     writer = Writer(sanitised(report))
     writer.save("junit", settings.junit)
-    problems = [f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(ERROR, WARNING)]
+    problems = [f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(Level.ERROR, Level.WARNING)]
     console.emit(sys.stderr, list(github.annotate(writer.report)) if github.is_active(environ) else problems)
     return status

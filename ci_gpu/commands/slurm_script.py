@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ci_gpu.config.settings import Settings
 from ci_gpu.ownership.ci.slurm import CONTEXT
-from ci_gpu.settings import Settings
 
 DRIVER_TIMEOUT = 40.0  # seconds; Slurm kills a health check after 60, and a hung driver must drain the node before that
 

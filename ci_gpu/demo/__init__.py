@@ -6,12 +6,12 @@ import os
 import sys
 from contextlib import closing
 
+from ci_gpu.config.settings import Settings
 from ci_gpu.demo.node import DemoNode
+from ci_gpu.pipeline import stages
 from ci_gpu.report.compose import compose
-from ci_gpu.report.console import Progress, emit
+from ci_gpu.report.formats.console import Progress, emit
 from ci_gpu.report.publish import publish
-from ci_gpu.settings import Settings
-from ci_gpu.stages import pipeline
 
 INTRODUCTION = """\
 A simulated node with four GPUs and two runners. The GPUs are made up; the processes and the signals are real.
@@ -27,7 +27,7 @@ def show() -> int:
     emit(sys.stdout, INTRODUCTION.splitlines())
     with closing(DemoNode()) as node:
         with closing(Progress()) as progress:
-            outcome = pipeline.run("run", settings, environ, node, progress)
-        status = publish(compose(outcome, settings, environ, "demo-node"), settings, environ)
+            state = stages.run("run", settings, environ, node, progress)
+        status = publish(compose(state, settings, environ, "demo-node"), settings, environ)
         emit(sys.stdout, ["", f"Still running: {', '.join(node.running())}."])
     return status

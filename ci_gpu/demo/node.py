@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
-from ci_gpu.model import MIB, NVIDIA, UVM_FILE, Account, Gpu, Inventory, Problem, Process, Registration, Visibility
+from ci_gpu.model.findings import Problem
+from ci_gpu.model.gpu import MIB, NVIDIA, UVM_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.process import Process, Registration, Visibility
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.github import LISTENER, WORKER
-from ci_gpu.process_table import ProcessTable
-from ci_gpu.stages.node import T, Waiting
+from ci_gpu.pipeline.node import T, Waiting
 
 RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
 # It exits when our end of its stdin closes, so none outlives the demo.
@@ -120,12 +122,12 @@ class DemoNode:
         )
 
     def _gpu(self, number: int) -> Gpu:
-        accounts, used = [], MIB
+        driver_processes, used = [], MIB
         for part, child in zip(CAST, self._children):
             if part.gpu != number:
                 continue
             if child.poll() is None:
-                accounts.append(Account(child.pid, part.mib * MIB))
+                driver_processes.append(DriverProcess(child.pid, part.mib * MIB))
             elif time.monotonic() > self._died.setdefault(child.pid, time.monotonic()) + RELEASE_LAG:
                 continue
             used += part.mib * MIB
@@ -134,5 +136,5 @@ class DemoNode:
             *(f"/dev/nvidia{number}", "simulated"),
             total=81920 * MIB,
             used=used,
-            accounts=tuple(accounts),
+            driver_processes=tuple(driver_processes),
         )

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints
 
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.shell import MOST_BYTES
 from ci_gpu.fleet.ssh import SSH_FAILED, Exchange
-from ci_gpu.judge.gate import REASONS
-from ci_gpu.report import redact, value
-from ci_gpu.report.value import ERROR, FAILED, LEVELS, SKIPPED, STATUSES, Finding, Report, Stage, sanitised
+from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.model.report import Report, Stage, sanitised
+from ci_gpu.report import redact
 
 NOT_FOUND = 127
 NEEDS_PYTHON = "Install Python 3.9 or newer there, or name one with --remote-python."
@@ -23,9 +24,11 @@ def report_of(host: str, exchange: Exchange, command: str) -> Report:
     try:
         report = _answer(exchange.answer.decode()) if exchange.answer and not exchange.flooded else _silence(exchange)
     except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
-        report = Finding("ssh", ERROR, "Its answer cannot be understood.", "Run the check on that host by hand.")
+        report = Finding("ssh", Level.ERROR, "Its answer cannot be understood.", "Run the check on that host by hand.")
     if isinstance(report, Finding):
-        report = Report(command, host, FAILED, "", 1, report.message, stages=(Stage(command, seconds, (report,)),))
+        report = Report(
+            command, host, Status.FAILED, Reason.NONE, 1, report.message, stages=(Stage(command, seconds, (report,)),)
+        )
     done: Report = sanitised(report._replace(host=host, hosts=(), seconds=seconds))
     return done
 
@@ -33,13 +36,11 @@ def report_of(host: str, exchange: Exchange, command: str) -> Report:
 def _answer(line: str) -> Report | Finding:
     kind, _, rest = line.partition(" ")
     if kind == TOO_OLD:
-        return Finding("python", ERROR, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
+        return Finding("python", Level.ERROR, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
     if kind == REFUSED:
-        return Finding("options", ERROR, f"The options do not fit it: {str(json.loads(rest))[:500]}.")
-    report: Report = _revive(json.loads(line), "Report")
-    findings = [finding for stage in report.stages for finding in stage.findings]
-    known = all(each.level in LEVELS and each.reason in ("", *REASONS) for each in findings)
-    if not (known and report.stages and report.status in STATUSES and report.reason in ("", *REASONS)):
+        return Finding("options", Level.ERROR, f"The options do not fit it: {str(json.loads(rest))[:500]}.")
+    report: Report = _revive(json.loads(line), Report)
+    if not report.stages:
         raise ValueError
     return report
 
@@ -47,43 +48,54 @@ def _answer(line: str) -> Report | Finding:
 def _silence(exchange: Exchange) -> Finding:
     said = redact.mask(b" ".join(list(exchange.last_words)[-2:]).decode(errors="replace").strip())
     if exchange.flooded:
-        return Finding("ssh", ERROR, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
+        return Finding("ssh", Level.ERROR, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
     if exchange.dead_gateway:
         message = f"Its gateway, {exchange.dead_gateway}, failed. {said}".strip()
-        return Finding("ssh", ERROR, message, "Check that the gateway is up, and that its Python has ClusterShell.")
+        return Finding(
+            "ssh", Level.ERROR, message, "Check that the gateway is up, and that its Python has ClusterShell."
+        )
     if exchange.timed_out and exchange.greeted:
-        return Finding("ssh", ERROR, "It hung during the check.", "Look in its kernel log, then reboot it.")
+        return Finding("ssh", Level.ERROR, "It hung during the check.", "Look in its kernel log, then reboot it.")
     if exchange.timed_out:
         message = f"It gave no answer within --connect-timeout. {said}".strip()
-        return Finding("ssh", ERROR, message, "Check that it is up, and that a login there does not hang.")
+        return Finding("ssh", Level.ERROR, message, "Check that it is up, and that a login there does not hang.")
     if not exchange.ended:
-        return Finding("ssh", SKIPPED, "It had not answered when the run was cancelled, so what it did is not known.")
+        return Finding(
+            "ssh", Level.SKIPPED, "It had not answered when the run was cancelled, so what it did is not known."
+        )
     if exchange.dropped:
         remedy = "If it is behind a jump host, lower --fanout, or give that host a ControlMaster."
-        return Finding("ssh", ERROR, f"It cannot be reached: {said}", remedy)
+        return Finding("ssh", Level.ERROR, f"It cannot be reached: {said}", remedy)
     if exchange.status == SSH_FAILED:
-        return Finding("ssh", ERROR, f"It cannot be reached: {said}", "Check that `ssh -oBatchMode=yes HOST` works.")
+        return Finding(
+            "ssh", Level.ERROR, f"It cannot be reached: {said}", "Check that `ssh -oBatchMode=yes HOST` works."
+        )
     if exchange.status == NOT_FOUND or (not exchange.greeted and re.search("(?i)not found|no such file", said)):
-        return Finding("python", ERROR, f"It has no Python: {said}", NEEDS_PYTHON)
-    return Finding("ssh", ERROR, f"The check ended with exit status {exchange.status} and no report. {said}".strip())
+        return Finding("python", Level.ERROR, f"It has no Python: {said}", NEEDS_PYTHON)
+    return Finding(
+        "ssh", Level.ERROR, f"The check ended with exit status {exchange.status} and no report. {said}".strip()
+    )
 
 
-def _revive(data: Any, kind: str) -> Any:
-    """A value of the type that `kind` spells, as in the annotations of `report.value`. Raises if `data` is not one."""
-    if kind.endswith(" | None"):
-        return None if data is None else _revive(data, kind.removesuffix(" | None"))
-    if match := re.fullmatch(r"tuple\[(.*), \.\.\.\]", kind):
-        return tuple(_revive(each, match[1]) for each in _checked(data, list))
-    if match := re.fullmatch(r"Mapping\[str, (.*)\]", kind):
-        return {name: _revive(each, match[1]) for name, each in _checked(data, dict).items()}
-    if kind in ("int", "float"):
+def _revive(data: Any, kind: Any) -> Any:
+    """Makes a value of this type from JSON's. Raises TypeError, ValueError or KeyError if the data is not one."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if type(None) in arguments:
+        return None if data is None else _revive(data, arguments[0])
+    if origin is tuple:
+        return tuple(_revive(each, arguments[0]) for each in _checked(data, list))
+    if origin:
+        return {name: _revive(each, arguments[1]) for name, each in _checked(data, dict).items()}
+    if kind in (int, float):
         if not (math.isfinite(_checked(data, int, float)) and abs(data) < 1e15):
             raise ValueError
-        return int(data) if kind == "int" else data
-    if kind in ("str", "bool"):
-        return _checked(data, str if kind == "str" else bool)
-    record = getattr(value, kind)
-    return record(*(_revive(data[name], each.__forward_arg__) for name, each in record.__annotations__.items()))
+        return int(data) if kind is int else data
+    if issubclass(kind, (str, bool)):  # an enum refuses a word that is not its own
+        return kind(_checked(data, bool if kind is bool else str))
+    return kind(*(_revive(data[name], each) for name, each in _field_types(kind).items()))
+
+
+_field_types = cache(get_type_hints)
 
 
 def _checked(data: Any, *kinds: type) -> Any:

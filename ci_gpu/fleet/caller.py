@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ci_gpu.host import clock
 from ci_gpu.host.scan import Scanner
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci import JOB_VARIABLES, names_a_job
 from ci_gpu.ownership.jobs import Jobs
-from ci_gpu.process_table import ProcessTable
 
 
 class Caller(NamedTuple):

@@ -8,16 +8,16 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
-from ci_gpu import cancelling, programs
-from ci_gpu.errors import UsageError
-from ci_gpu.fleet import caller, hosts, parcel, ssh
+from ci_gpu.config.settings import Settings
+from ci_gpu.fleet import caller, hosts, payload, ssh
 from ci_gpu.fleet.answers import report_of
-from ci_gpu.judge.gate import REASONS
-from ci_gpu.outcome import KILL, PREFLIGHT, STAGES
+from ci_gpu.model.findings import Finding, Level, Status, worst
+from ci_gpu.model.report import Report, Stage, sanitised
+from ci_gpu.pipeline.run_state import KILL, PREFLIGHT, STAGES
 from ci_gpu.report import text
-from ci_gpu.report.console import Progress
-from ci_gpu.report.value import CLEAN, CLEANED, DEGRADED, ERROR, FAILED, WARNING, Finding, Report, Stage, sanitised
-from ci_gpu.settings import Settings
+from ci_gpu.report.formats.console import Progress
+from ci_gpu.util import cancelling, programs
+from ci_gpu.util.errors import UsageError
 
 SCAN_SLACK = 5.0  # seconds that a host may take, beyond its waits
 
@@ -35,13 +35,13 @@ def check(command: str, settings: Settings) -> Report:
     waits = settings.longest_cleaning if KILL in STAGES[command] else 0
     try:
         with cancelling.cancellable(), closing(Progress()) as progress:
-            errand = ssh.Errand(
-                *(program, parcel.command(settings.remote_python)),
-                parcel.pack(command, settings, caller.our_job(os.environ)),
+            request = ssh.RemoteRequest(
+                *(program, payload.command(settings.remote_python)),
+                payload.pack(command, settings, caller.our_job(os.environ)),
                 connect_timeout=settings.connect_timeout,
                 work_timeout=settings.driver_timeout + waits + SCAN_SLACK,
             )
-            ssh.visit(exchanges, errand, settings.fanout, progress)
+            ssh.visit(exchanges, request, settings.fanout, progress)
     except cancelling.Cancelled:
         cancelled = True
     reports = [report_of(name, exchanges.pop(name), command) for name in names]
@@ -54,22 +54,22 @@ def _left_out(command: str, settings: Settings) -> list[Finding]:
     """These may come from a runner's variables, which are meant for its own node, so they are no wrong usage."""
     names = ("metrics", *(("quarantine_label", "on_unhealthy", "webhook_file") if command == "run" else ()))
     switches = (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name))
-    return [Finding(each, WARNING, f"{each} is for this host only, and was left out.") for each in switches]
+    return [Finding(each, Level.WARNING, f"{each} is for this host only, and was left out.") for each in switches]
 
 
 def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
-    fit = [report.host for report in reports if report.status != FAILED]
+    fit = [report.host for report in reports if report.status != Status.FAILED]
     passed, killed = len(fit) >= needed and not cancelled, sum(report.killed for report in reports)
     code = cancelling.EXIT_STATUS if cancelled else int(PREFLIGHT in STAGES[command] and not passed and not warn_only)
-    degraded = any(report.status in (FAILED, DEGRADED) for report in reports)
+    degraded = any(report.status in (Status.FAILED, Status.DEGRADED) for report in reports)
     headline = (
         f"{len(fit)} of {text.count(len(reports), 'host')} {'is' if 1 in (len(fit), len(reports)) else 'are'} fit."
     )
     return Report(
         command,
         os.uname().nodename,
-        FAILED if not passed else DEGRADED if degraded else CLEANED if killed else CLEAN,
-        max((report.reason for report in reports if report.reason), key=REASONS.index, default=""),
+        Status.FAILED if not passed else Status.DEGRADED if degraded else Status.CLEANED if killed else Status.CLEAN,
+        worst(report.reason for report in reports),
         code,
         ("Cancelled. " if cancelled else "")
         + headline
@@ -77,17 +77,17 @@ def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bo
         killed=killed,
         freed_mib=sum(report.freed_mib for report in reports),
         clean_hosts=tuple(fit),
-        stages=tuple(_stage(report, ERROR if code == 1 else WARNING) for report in reports),
+        stages=tuple(_stage(report, Level.ERROR if code == 1 else Level.WARNING) for report in reports),
     )
 
 
-def _stage(report: Report, level: str) -> Stage:
+def _stage(report: Report, level: Level) -> Stage:
     """All of a host's findings, under its name."""
     remedy = "We cannot set that there: start the job's work on that host with it."
-    masks = [Finding("mask", WARNING, f"Its fit GPUs are {n}={v}", remedy) for n, v in report.exported.items()]
+    masks = [Finding("mask", Level.WARNING, f"Its fit GPUs are {n}={v}", remedy) for n, v in report.exported.items()]
     findings = (
         finding._replace(
-            level=level if finding.level == ERROR else finding.level, message=f"{report.host}: {finding.message}"
+            level=level if finding.level == Level.ERROR else finding.level, message=f"{report.host}: {finding.message}"
         )
         for stage in report.adding(masks).stages
         for finding in stage.findings

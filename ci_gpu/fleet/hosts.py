@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-from ci_gpu.errors import UsageError
+from ci_gpu.util.errors import UsageError
 
 MOST_HOSTS, LARGEST_FILE = 10_000, 4 << 20
 _USER, _NAME, _IPV6 = r"(?:\w[\w.-]*@)?", r"\w[\w.-]{0,252}", r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]+"

@@ -10,17 +10,18 @@ from collections.abc import Collection
 from contextlib import closing
 from typing import NoReturn
 
-from ci_gpu import cancelling
-from ci_gpu.errors import UsageError
+from ci_gpu.config.settings import Settings, load
 from ci_gpu.fleet.caller import Caller, visited
-from ci_gpu.model import Inventory
-from ci_gpu.process_table import ProcessTable
-from ci_gpu.report import json_file
+from ci_gpu.model.findings import Level
+from ci_gpu.model.gpu import Inventory
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.model.report import Report
+from ci_gpu.pipeline import stages
+from ci_gpu.pipeline.node import ThisHost, Waiting
 from ci_gpu.report.compose import compose
-from ci_gpu.report.value import ERROR, WARNING, Report
-from ci_gpu.settings import Settings, load
-from ci_gpu.stages import pipeline
-from ci_gpu.stages.node import ThisHost, Waiting
+from ci_gpu.report.formats import json_file
+from ci_gpu.util import cancelling
+from ci_gpu.util.errors import UsageError
 
 MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
 ORDER = "order.json"
@@ -51,8 +52,8 @@ def main() -> NoReturn:
         own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
         settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
         with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
-            outcome = pipeline.run(order["command"], settings, os.environ, node, lambda _: None)
-        answer = json.dumps(json_file.plain(_trimmed(compose(outcome, settings, os.environ, os.uname().nodename))))
+            state = stages.run(order["command"], settings, os.environ, node, lambda _: None)
+        answer = json.dumps(json_file.plain(_trimmed(compose(state, settings, os.environ, os.uname().nodename))))
     except UsageError as error:
         answer = f"{REFUSED} {json.dumps(str(error))}"
     try:
@@ -65,7 +66,9 @@ def _trimmed(report: Report) -> Report:
     """To stay within what the caller accepts."""
     stages = tuple(
         stage._replace(
-            findings=tuple(sorted(stage.findings, key=lambda f: f.level not in (ERROR, WARNING))[:MOST_ROWS])
+            findings=tuple(
+                sorted(stage.findings, key=lambda f: f.level not in (Level.ERROR, Level.WARNING))[:MOST_ROWS]
+            )
         )
         if len(stage.findings) > MOST_ROWS
         else stage

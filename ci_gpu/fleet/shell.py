@@ -15,7 +15,7 @@ from ClusterShell.Worker import EngineClient
 from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
 from ClusterShell.Worker.Tree import TreeWorker
 
-from ci_gpu.errors import UsageError
+from ci_gpu.util.errors import UsageError
 
 MOST_BYTES = 2 << 20  # from one host
 

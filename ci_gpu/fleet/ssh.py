@@ -27,10 +27,10 @@ SSH_FAILED = 255
 _DROPPED = rb"exchange_identification|Connection (closed|reset) by|Broken pipe"
 
 
-class Errand(NamedTuple):
+class RemoteRequest(NamedTuple):
     program: str  # ssh
     command: str
-    parcel: bytes
+    payload: bytes
     connect_timeout: float
     work_timeout: float
 
@@ -61,26 +61,26 @@ class Exchange:
 class _Round(EventHandler):  # type: ignore[misc]
     """One attempt at some of the hosts."""
 
-    def __init__(self, exchanges: dict[str, Exchange], errand: Errand, waiting: Callable[[str], None]) -> None:
+    def __init__(self, exchanges: dict[str, Exchange], request: RemoteRequest, waiting: Callable[[str], None]) -> None:
         super().__init__()
-        self._exchanges, self._errand, self._waiting = exchanges, errand, waiting
+        self._exchanges, self._request, self._waiting = exchanges, request, waiting
         self._gateways: dict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=4))
         self._began = time.monotonic()
 
     def run(self, task: Any, hosts: Sequence[str], fanout: int) -> None:
         self._exchanges.update({host: Exchange() for host in hosts})
-        errand, kind = self._errand, shell.Relayed if shell.has_gateways(task) else shell.Direct
-        each = errand.login_timeout + errand.work_timeout
+        request, kind = self._request, shell.Relayed if shell.has_gateways(task) else shell.Direct
+        each = request.login_timeout + request.work_timeout
         task.set_info("fanout", fanout)
         batch = BATCH if kind is shell.Direct else len(hosts)  # a gateway gives all input to its latest worker
         for first in range(0, len(hosts), batch):
             nodes = NodeSet.fromlist(hosts[first : first + batch], resolver=RESOLVER_NOGROUP)
-            worker = kind(nodes, command=errand.command, handler=self, stderr=True, timeout=each)
+            worker = kind(nodes, command=request.command, handler=self, stderr=True, timeout=each)
             task.schedule(worker)
-            worker.write(errand.parcel)
+            worker.write(request.payload)
         timer = task.timer(0.2, self, interval=0.2, autoclose=True)
         with suppress(Task.TimeoutError):  # a gateway keeps its hosts' deadlines, unless it hangs itself
-            task.run(timeout=errand.login_timeout + each * math.ceil(len(hosts) / fanout))
+            task.run(timeout=request.login_timeout + each * math.ceil(len(hosts) / fanout))
         timer.invalidate()
         for exchange in self._exchanges.values():
             exchange.timed_out |= not exchange.ended
@@ -116,14 +116,14 @@ class _Round(EventHandler):  # type: ignore[misc]
         for client in shell.clients(Task.task_self()):
             if not client.channel:
                 self._watch(client, self._exchanges[client.key], now)
-            elif not client.channel.setup and now > self._began + self._errand.login_timeout:
+            elif not client.channel.setup and now > self._began + self._request.login_timeout:
                 self._gateways[client.key].append(b"no answer within --connect-timeout")
                 client.end_login()
         self._waiting(f"{sum(not each.ended for each in self._exchanges.values())} of {len(self._exchanges)} hosts")
 
     def _watch(self, client: shell.Client, exchange: Exchange, now: float) -> None:
-        errand = self._errand
-        due = exchange.greeted + errand.work_timeout if exchange.greeted else exchange.began + errand.login_timeout
+        request = self._request
+        due = exchange.greeted + request.work_timeout if exchange.greeted else exchange.began + request.login_timeout
         exchange.timed_out, exchange.flooded = not exchange.ended and now > due, client.flooded
         # After an answer too: a persistent connection, or something that a profile started, holds the pipes.
         if exchange.timed_out or exchange.flooded or exchange.ended:
@@ -135,25 +135,25 @@ def _end(exchange: Exchange) -> None:
     exchange.ended = exchange.ended or time.monotonic()
 
 
-def visit(exchanges: dict[str, Exchange], errand: Errand, fanout: int, waiting: Callable[[str], None]) -> None:
+def visit(exchanges: dict[str, Exchange], request: RemoteRequest, fanout: int, waiting: Callable[[str], None]) -> None:
     """Fills in `exchanges`. However it ends, no ssh is left, and the hosts stop when theirs goes."""
     logging.getLogger("ClusterShell").addHandler(logging.NullHandler())
     task = Task.task_self()
-    task.set_info("connect_timeout", math.ceil(errand.connect_timeout))
-    task.set_info("ssh_path", shlex.quote(errand.program))
-    task.set_info("ssh_options", "-T -oClearAllForwardings=yes")  # a terminal would mangle the parcel
+    task.set_info("connect_timeout", math.ceil(request.connect_timeout))
+    task.set_info("ssh_path", shlex.quote(request.program))
+    task.set_info("ssh_options", "-T -oClearAllForwardings=yes")  # a terminal would mangle the payload
     for name, value in {"distant_worker": shell.Direct, "stdout_msgtree": False, "stderr_msgtree": False}.items():
         task.set_default(name, value)
     fanout = max(min(fanout, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // 4), 1)
     hosts, tried = list(exchanges), set[str]()
     try:
         while hosts:
-            _Round(exchanges, errand, waiting).run(task, hosts, fanout)
+            _Round(exchanges, request, waiting).run(task, hosts, fanout)
             dead = {each.dead_gateway for each in exchanges.values()} - tried - {""}
             tried |= dead
             stranded = [host for host, each in exchanges.items() if each.dead_gateway in dead and not each.greeted]
             hosts = [host for host in stranded if shell.has_route(task, host)]
         if min(fanout, len(exchanges)) > GENTLE_FANOUT and (hosts := [h for h in exchanges if exchanges[h].dropped]):
-            _Round(exchanges, errand, waiting).run(task, hosts, GENTLE_FANOUT)
+            _Round(exchanges, request, waiting).run(task, hosts, GENTLE_FANOUT)
     finally:
         task.abort(kill=True)

@@ -2,7 +2,7 @@
 
 import time
 
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
 
 
 def now() -> int:

@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from ci_gpu.host.clock import ticks_at
-from ci_gpu.model import MOST_GPUS, Container
+from ci_gpu.model.gpu import MOST_GPUS
+from ci_gpu.model.process import Container
 from ci_gpu.ownership.ci import SYSTEMS, is_needed_variable
 
 _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"

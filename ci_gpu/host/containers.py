@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from ci_gpu.files import read_or_empty
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import SHIMS
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.util.files import read_or_empty
 
 _ID = r"\b[0-9a-f]{64}\b"
 

@@ -13,11 +13,12 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ci_gpu import programs
 from ci_gpu.host import container_facts, containers
 from ci_gpu.host.docker_socket import docker_socket
-from ci_gpu.model import Container, Problem
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.model.findings import Problem
+from ci_gpu.model.process import Container
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.util import programs
 
 TIMEOUT = 3.0  # seconds for an engine to answer
 AS_ROOT = "sudo"  # as the first word of an engine's command

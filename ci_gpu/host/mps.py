@@ -7,11 +7,11 @@ import re
 import time
 from collections.abc import Collection
 
-from ci_gpu import programs
+from ci_gpu.util import programs
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPES = "CUDA_MPS_PIPE_DIRECTORY"
-PATIENCE = 5.0  # seconds, for all of it
+TIMEOUT = 5.0  # seconds, for all of it
 
 
 class _FailedError(Exception):
@@ -20,7 +20,7 @@ class _FailedError(Exception):
 
 def terminate(pids: Collection[int], pipes: str) -> str:
     """Those of `pids` that are clients of the daemon with these `pipes`. Gives what went wrong, if anything."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     env = {name: value for name, value in {**os.environ, PIPES: pipes}.items() if value}
 
     def ask(order: str) -> list[int]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from ci_gpu.files import read_or_empty
 from ci_gpu.host import proc
+from ci_gpu.util.files import read_or_empty
 
 LISTENING = r"(?m)^ *\d+: \w+:(\w+) \S+ 0A(?: +\S+){5} +(\d+)"  # the port in hex, and the socket's inode
 

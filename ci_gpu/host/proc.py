@@ -10,8 +10,8 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from ci_gpu.files import list_or_empty, read_bytes
-from ci_gpu.model import Process
+from ci_gpu.model.process import Process
+from ci_gpu.util.files import list_or_empty, read_bytes
 
 GONE = (FileNotFoundError, ProcessLookupError)
 PF_EXITING, PF_KTHREAD = 0x4, 0x200000

@@ -6,8 +6,8 @@ import json
 import os
 from typing import Any
 
-from ci_gpu.files import read_bytes
-from ci_gpu.model import Process, Registration
+from ci_gpu.model.process import Process, Registration
+from ci_gpu.util.files import read_bytes
 
 
 def read_runner_file(root: str, name: str = ".runner") -> tuple[str, dict[str, Any]]:

@@ -15,10 +15,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from ci_gpu.files import birth_time, list_or_empty
 from ci_gpu.host.clock import ticks_at
-from ci_gpu.model import LoggedJob, Process
-from ci_gpu.patience import gather
+from ci_gpu.model.process import LoggedJob, Process
+from ci_gpu.util.deadline import gather
+from ci_gpu.util.files import birth_time, list_or_empty
 
 TIMEOUT = 2.0  # seconds, for a dead network mount
 PAGE_BYTES = 8 << 20  # at this size the runner goes on in a new file

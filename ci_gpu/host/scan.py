@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ci_gpu.files import list_or_empty, read_or_empty
+from ci_gpu.config.patterns import matcher
 from ci_gpu.host import proc
 from ci_gpu.host.clock import boot_time, now
-from ci_gpu.model import TICKS, Process
+from ci_gpu.host.visibility import visibility
+from ci_gpu.model.process import TICKS, Process
+from ci_gpu.model.process_table import Extras, ProcessTable
 from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_needed_variable
 from ci_gpu.ownership.known_programs import ENGINE_CLIENTS, SHIMS, is_framework_process
-from ci_gpu.patience import gather
-from ci_gpu.patterns import matcher
-from ci_gpu.process_table import Extras, ProcessTable
-from ci_gpu.visibility import visibility
+from ci_gpu.util.deadline import gather
+from ci_gpu.util.files import list_or_empty, read_or_empty
 
-PATIENCE = 2.0  # seconds, for the /proc files of a wedged process
-NAME_PATIENCE = 0.5  # for a user directory such as LDAP
+TIMEOUT = 2.0  # seconds, for the /proc files of a wedged process
+NAME_TIMEOUT = 0.5  # for a user directory such as LDAP
 
 
 class Scanner:
@@ -56,7 +56,7 @@ class Scanner:
         earlier, self._taken = self._found, taken
         # Any bystander may have opened a GPU since, and in a container the driver's numbers would not show which.
         recent = earlier if taken - self._read_all <= TICKS else {}
-        answers = gather(proc.basics, pids, PATIENCE)
+        answers = gather(proc.basics, pids, TIMEOUT)
         self._found, unread = {}, []
         for pid in pids:
             # A process whose very `stat` blocks could be a Worker, so it stays in, as older than everything.
@@ -119,7 +119,7 @@ class Scanner:
         cut = self._pick(pids, lambda process: process.ppid > 1 and not table.parent(process))
         self._read(proc.with_parent, cut)
         missed = {self._found[pid].ppid for pid in cut if pid in self._found} - self._found.keys()
-        parents = {pid: parent for pid, parent in gather(proc.basics, missed, PATIENCE).items() if parent}
+        parents = {pid: parent for pid, parent in gather(proc.basics, missed, TIMEOUT).items() if parent}
         self._found.update(parents)
         return bool(parents) or any(self._found.get(pid) != table.by_pid[pid] for pid in cut)
 
@@ -127,7 +127,7 @@ class Scanner:
         """Apart from the rest, since no verdict may wait for a name."""
         processes = [self._found[pid] for pid in self._pick(pids, lambda process: process.uid >= 0)]
         unnamed = {process.uid: str(process.uid) for process in processes if process.uid not in self._users}
-        self._users.update(unnamed | gather(proc.user_name, unnamed, NAME_PATIENCE))
+        self._users.update(unnamed | gather(proc.user_name, unnamed, NAME_TIMEOUT))
         self._found.update({process.pid: process._replace(user=self._users[process.uid]) for process in processes})
 
     def _pick(self, pids: Iterable[int], test: Callable[[Process], bool]) -> list[int]:
@@ -144,7 +144,7 @@ class Scanner:
         found = self._found
         present = [pid for pid in pids if pid in found]
         willing = {pid: found[pid] for pid in present if found[pid].key not in self._blocked}
-        answers = gather(lambda pid: reader(willing[pid]), willing, PATIENCE)
+        answers = gather(lambda pid: reader(willing[pid]), willing, TIMEOUT)
         for pid in present:
             if pid not in answers:
                 self._blocked.add(found[pid].key)

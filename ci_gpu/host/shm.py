@@ -11,9 +11,9 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from ci_gpu.files import birth_time, list_or_empty
 from ci_gpu.host.clock import ticks_at
-from ci_gpu.model import Segment
+from ci_gpu.model.process import Segment
+from ci_gpu.util.files import birth_time, list_or_empty
 
 FOLDER = "/dev/shm"
 # Whole names only: people keep data here too, such as torch_weights.pt.

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from ci_gpu.host import proc
-from ci_gpu.model import Process
+from ci_gpu.model.process import Process
 
 
 def current(process: Process) -> Process | None:

@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any, NoReturn
 
-from ci_gpu import cancelling, programs
+from ci_gpu.util import cancelling, programs
 
-START_PATIENCE = 10.0  # sudo may be waiting for a directory service
-CALL_PATIENCE = 60.0  # every call has a shorter deadline of its own
+START_TIMEOUT = 10.0  # sudo may be waiting for a directory service
+CALL_TIMEOUT = 60.0  # every call has a shorter deadline of its own
 READY = b"gpu-hygiene\n"
 
 
@@ -38,17 +38,17 @@ class Root:
             assert helper.stdin
             assert helper.stdout
             self._helper, self._orders, self._answers = helper, helper.stdin, helper.stdout
-            answered = select.select([self._answers], [], [], START_PATIENCE)[0]
+            answered = select.select([self._answers], [], [], START_TIMEOUT)[0]
             if not answered or self._answers.readline() != READY:
                 self._orders.close()
                 complaints.seek(0)
                 lines = complaints.read().decode(errors="replace").strip().splitlines()
                 raise RefusedError(lines[-1] if lines else "sudo gave no answer")
 
-    def call(self, function: Callable[..., Any], *arguments: object, patience: float = CALL_PATIENCE) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: object, timeout: float = CALL_TIMEOUT) -> Any:
         pickle.dump((function, arguments), self._orders)
         self._orders.flush()
-        if not select.select([self._answers], [], [], patience)[0]:
+        if not select.select([self._answers], [], [], timeout)[0]:
             raise TimeoutError("the helper that runs as root does not answer")
         answer = pickle.load(self._answers)
         if isinstance(answer, Exception):
@@ -64,7 +64,7 @@ def run(argv: Sequence[str], timeout: float) -> programs.Result:
     """In a helper of its own, so that several can run at once. Only root can end a root program that hangs."""
     try:
         with closing(Root()) as root:
-            result: programs.Result = root.call(programs.run, argv, timeout, patience=timeout + START_PATIENCE)
+            result: programs.Result = root.call(programs.run, argv, timeout, timeout=timeout + START_TIMEOUT)
             return result
     except (RefusedError, OSError, EOFError) as error:
         return programs.Result(1, complaint=f"sudo failed: {error}")

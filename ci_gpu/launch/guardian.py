@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ci_gpu.host import clock, proc, signals
-from ci_gpu.model import TICKS, Process, Visibility
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.model.process import TICKS, Process, Visibility
+from ci_gpu.model.process_table import ProcessTable
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KILL_WAIT = 5.0

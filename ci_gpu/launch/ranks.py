@@ -5,8 +5,8 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 
-from ci_gpu import parsing
-from ci_gpu.errors import UsageError
+from ci_gpu.config import parsing
+from ci_gpu.util.errors import UsageError
 
 MOST_RANKS, MOST_LOCAL_RANKS = 1 << 20, 256
 TORCH_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")  # that torch.distributed reads
@@ -61,6 +61,6 @@ def environments(world_size: int, environ: Mapping[str, str]) -> list[dict[str, 
 
 
 def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+    with socket.socket() as driver_query:
+        driver_query.bind(("", 0))
+        return int(driver_query.getsockname()[1])

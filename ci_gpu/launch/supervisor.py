@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ci_gpu.errors import UsageError
 from ci_gpu.host.clock import now
 from ci_gpu.launch.guardian import Guardian, Program, adopt_orphans, descendants, kill_descendants
+from ci_gpu.util.errors import UsageError
 
 LONGEST_LINE = 1 << 16
 STDOUT, STDERR = 1, 2

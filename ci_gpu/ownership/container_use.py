@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import ENGINE_CLIENTS
-from ci_gpu.process_table import ProcessTable
 
 ATTACHING = {"exec", "attach", "start", "wait", "logs", "run"}
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 
-from ci_gpu.model import Container, Process
+from ci_gpu.config.patterns import matcher
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.process import Container, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import is_from_ci, names_a_job
 from ci_gpu.ownership.evidence import Earlier, Kind
 from ci_gpu.ownership.jobs import Jobs
 from ci_gpu.ownership.known_programs import REAPERS, SHIMS, in_su_session, is_launcher
-from ci_gpu.patterns import matcher
-from ci_gpu.process_table import ProcessTable
-from ci_gpu.settings import Settings
 
 
 class Context:
@@ -25,8 +25,8 @@ class Context:
         self.our_lineage = {each.pid for each in table.lineage(table.me)}
         self.agent_lineage = {each.pid for program in self.jobs.ci_programs for each in table.lineage(program)}
         self.may_end_foreign = settings.scope == "all"
-        leftovers = (verdict for verdict in earlier.condemned.values() if verdict.kind is Kind.LEFTOVER)
-        self.condemned_ids = {each for verdict in leftovers for each in verdict.job_ids}
+        leftovers = (judgement for judgement in earlier.condemned.values() if judgement.kind is Kind.LEFTOVER)
+        self.condemned_ids = {each for judgement in leftovers for each in judgement.job_ids}
         # The containers that we or an agent live in, and those around them.
         residents = (table.by_pid[pid] for pid in self.our_lineage | self.agent_lineage) if table.containers else ()
         self.homes = {container.id for container in map(table.container_of, residents) if container}

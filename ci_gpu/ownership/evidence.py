@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import NamedTuple, Union
 
-from ci_gpu.model import JobLink
+from ci_gpu.model.process import JobLink
 
 TreeKey = Union[int, str]  # the PID of a tree's top, or a container's id
 
@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     clue: Clue = Clue()
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     kind: Kind
     evidence: Evidence  # of a leftover, its proof; of anything else, why it is spared
     link: JobLink | None = None
@@ -52,7 +52,7 @@ class Earlier(NamedTuple):
 
     first_scan: int
     # What we have resolved to end, by PID and start time. A parent's death takes the evidence, but not the verdict.
-    condemned: Mapping[tuple[int, int], Verdict] = {}
+    condemned: Mapping[tuple[int, int], Judgement] = {}
     jobless_since: Mapping[TreeKey, int] = {}  # the first of the latest scans that all found a tree's job missing
 
 

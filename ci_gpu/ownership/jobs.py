@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ci_gpu.model import TICKS, Container, Process
+from ci_gpu.model.process import TICKS, Container, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci import SYSTEMS, is_ci_program
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
-from ci_gpu.process_table import ProcessTable
 
 THIS_JOB = "this job"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ci_gpu.model import Process
+from ci_gpu.model.process import Process
 
 MPS_DAEMON = "nvidia-cuda-mps"
 GPU_DAEMONS = (

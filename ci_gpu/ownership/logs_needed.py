@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import SYSTEMS, is_ci_program
 from ci_gpu.ownership.ci.listener import in_work_folder, registration
 from ci_gpu.ownership.known_programs import in_su_session
-from ci_gpu.process_table import ProcessTable
 
 _NETWORKS = tuple(prefix for system in SYSTEMS for prefix in system.network_prefix)
 

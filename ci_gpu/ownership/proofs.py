@@ -6,7 +6,7 @@ sshd or a person started it, whatever variables it carries. A container needs on
 
 from __future__ import annotations
 
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.ci import SYSTEMS
 from ci_gpu.ownership.ci.listener import in_work_folder, registration
 from ci_gpu.ownership.ci.system import CiSystem

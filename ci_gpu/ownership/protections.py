@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Clue, Evidence, rule_name
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS, SHIMS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Optional
 
-from ci_gpu.model import TICKS, Process
+from ci_gpu.model.process import TICKS, Process
 from ci_gpu.ownership import container_use
 from ci_gpu.ownership.ci import SYSTEMS
 from ci_gpu.ownership.ci.listener import CONTAINER_WORK_FOLDER

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ci_gpu.model import Container, LoggedJob, Process
+from ci_gpu.model.process import Container, LoggedJob, Process
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
 from ci_gpu.ownership.context import Context

@@ -5,7 +5,7 @@ The lists are at the end.
 
 from __future__ import annotations
 
-from ci_gpu.model import Process
+from ci_gpu.model.process import Process
 from ci_gpu.ownership import signs
 from ci_gpu.ownership.ci import is_from_ci, unknown
 from ci_gpu.ownership.ci.listener import registration

@@ -7,21 +7,22 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 
-from ci_gpu import parsing
-from ci_gpu.files import replace_file
-from ci_gpu.patience import gather
-from ci_gpu.report import console, github
-from ci_gpu.report.value import ERROR, FAILED, WARNING, Finding, Report
-from ci_gpu.settings import Settings
+from ci_gpu.config import parsing
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.report import Report
+from ci_gpu.report.formats import console, github
+from ci_gpu.util.deadline import gather
+from ci_gpu.util.files import replace_file
 
-PATIENCE = 5.0  # seconds, for a dead network mount
+TIMEOUT = 5.0  # seconds, for a dead network mount
 
 
 def import_formats(settings: Settings, environ: Mapping[str, str]) -> None:
     """Those that `publish` will need, for a caller that has time to spare now."""
     wanted = {"junit": settings.junit, "json_file": settings.json, "summary": github.is_active(environ)}
     for module in filter(wanted.get, wanted):
-        importlib.import_module(f"ci_gpu.report.{module}")
+        importlib.import_module(f"ci_gpu.report.formats.{module}")
 
 
 def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> int:
@@ -33,7 +34,7 @@ def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> i
     paths = writer.save("junit", settings.junit), writer.save("json_file", settings.json)
     writer.save("metrics", "" if report.hosts else settings.metrics)
     if actions:
-        from ci_gpu.report import summary
+        from ci_gpu.report.formats import summary
 
         outputs = github.outputs(writer.report, *paths)
         writer.write("the step's outputs", environ.get("GITHUB_OUTPUT", ""), github.assignments(outputs))
@@ -75,27 +76,32 @@ class Writer:
     def save(self, module: str, path: str) -> str:
         """A format is imported only when it is asked for."""
         what, write = _FORMATS[module]
-        content = path and importlib.import_module(f"ci_gpu.report.{module}").render(self.report)
+        content = path and importlib.import_module(f"ci_gpu.report.formats.{module}").render(self.report)
         return self.write(what, path, content, write=write)
 
     def export(self, path: str, warn_only: bool) -> None:
         """Without its mask the job would run on the unfit GPUs, so this one write is part of the verdict."""
         masks = github.assignments(self.report.exported)
-        if not self.write("the job's mask", path, masks, WARNING if warn_only else ERROR):
+        if not self.write("the job's mask", path, masks, Level.WARNING if warn_only else Level.ERROR):
             headline = "The job could not be confined to the fit GPUs."
             self.report = self.report._replace(
-                status=FAILED, exit_status=int(not warn_only), exported={}, headline=headline
+                status=Status.FAILED, exit_status=int(not warn_only), exported={}, headline=headline
             )
 
     def write(
-        self, what: str, path: str, content: str, level: str = WARNING, write: Callable[[str, str], None] = _append
+        self,
+        what: str,
+        path: str,
+        content: str,
+        level: Level = Level.WARNING,
+        write: Callable[[str, str], None] = _append,
     ) -> str:
         """Gives the file's full path, or nothing if it was not written."""
         if not path:
             return ""
         try:
             path = parsing.path(path)
-            if gather(lambda each: write(each, content), [path], PATIENCE):
+            if gather(lambda each: write(each, content), [path], TIMEOUT):
                 return path
             cause = "the file system does not answer"
         except (OSError, ValueError) as error:

@@ -1,18 +1,10 @@
-"""The one sanitiser that all outside text passes through, and how figures are written."""
+"""How reports write sizes, ages, counts and lists."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ci_gpu.model import MIB
-
-
-def sanitise(text: str) -> str:
-    """One line of printable characters that no CI system takes for a command."""
-    if not text.isprintable():  # control and format characters, line breaks, undecodable bytes
-        text = "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
-    text = text.replace("##[", "## [").replace("##vso[", "## vso[")
-    return text.replace("::", ": :", 1) if text.lstrip().startswith("::") else text
+from ci_gpu.model.gpu import MIB
 
 
 def shorten(text: str, most: int) -> str:

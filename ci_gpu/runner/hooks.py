@@ -11,17 +11,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ci_gpu import programs
-from ci_gpu.errors import UsageError
-from ci_gpu.files import read_bytes, replace_file
+from ci_gpu.config.settings import Settings
 from ci_gpu.host import clock, proc
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
 from ci_gpu.ownership.ci.github import LISTENER
-from ci_gpu.report.console import emit
-from ci_gpu.report.text import sanitise
+from ci_gpu.report.formats.console import emit
 from ci_gpu.runner import env_file, hook_script
 from ci_gpu.runner.hook_script import HOOKS, Record
-from ci_gpu.settings import Settings
+from ci_gpu.util import programs
+from ci_gpu.util.errors import UsageError
+from ci_gpu.util.files import read_bytes, replace_file
+from ci_gpu.util.sanitise import sanitise
 
 FOLDER = "gpu-hygiene"
 RESTART = "Restart the runner for this to take effect: it reads .env only when it starts."

@@ -7,7 +7,7 @@ from typing import Any
 
 import requests
 
-PATIENCE = 5.0  # seconds for all that one client does
+TIMEOUT = 5.0  # seconds for all that one client does
 TRIES = 3
 
 
@@ -17,7 +17,7 @@ class HttpError(Exception):
 
 class Client:
     def __init__(self, headers: dict[str, str]) -> None:
-        self._deadline = time.monotonic() + PATIENCE
+        self._deadline = time.monotonic() + TIMEOUT
         self._session = requests.Session()
         self._session.headers.update({"User-Agent": "gpu-hygiene", **headers})
         self._session.auth = lambda request: request  # or a .netrc would replace our Authorization header
@@ -29,7 +29,7 @@ class Client:
             told = response.headers.get("retry-after", "")
             if not (is_rate_limit(response) or (repeatable and response.status_code >= 500)):
                 break
-            pause = float(told) if told.isdecimal() else PATIENCE if is_rate_limit(response) else 0.2 * 2**attempt
+            pause = float(told) if told.isdecimal() else TIMEOUT if is_rate_limit(response) else 0.2 * 2**attempt
             if attempt == TRIES - 1 or time.monotonic() + pause + 0.5 > self._deadline:
                 break
             time.sleep(pause)
@@ -41,7 +41,7 @@ class Client:
             left = max(self._deadline - time.monotonic(), 0.01)
             return self._session.request(method, url, json=body, timeout=left, allow_redirects=False)
         except requests.Timeout:
-            raise HttpError(f"the server gave no answer in {PATIENCE:.0f} s") from None
+            raise HttpError(f"the server gave no answer in {TIMEOUT:.0f} s") from None
         except requests.exceptions.SSLError:
             raise HttpError("the server's certificate is not trusted; set REQUESTS_CA_BUNDLE") from None
         except ValueError:

@@ -6,13 +6,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from ci_gpu.credentials import TOKEN, WEBHOOK, Credentials, SecretError
-from ci_gpu.patience import gather
+from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials, SecretError
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.report import Report
 from ci_gpu.report import text
-from ci_gpu.report.value import ERROR, FAILED, NOTICE, OK, WARNING, Finding, Report
-from ci_gpu.settings import Settings
+from ci_gpu.util.deadline import gather
+from ci_gpu.util.sanitise import sanitise
 
-PATIENCE = 6.0  # beyond the client's own: a name lookup, or a server that drips, heeds no timeout
+TIMEOUT = 6.0  # beyond the client's own: a name lookup, or a server that drips, heeds no timeout
 
 
 class Reactions:
@@ -24,15 +26,15 @@ class Reactions:
     def carry_out(self, own_runner: str) -> list[Finding]:
         """`own_runner` is the folder of the runner whose job this is, if that is known."""
         tasks = dict(self._tasks(own_runner))
-        done = gather(lambda name: _guarded(name, tasks[name]), tasks, PATIENCE)
+        done = gather(lambda name: _guarded(name, tasks[name]), tasks, TIMEOUT)
         late = "The server gave no answer in time."
-        return [each for name in tasks if (each := done.get(name, Finding(name, WARNING, f"No {name}: {late}")))]
+        return [each for name in tasks if (each := done.get(name, Finding(name, Level.WARNING, f"No {name}: {late}")))]
 
     def _tasks(self, own_runner: str) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
         report, settings = self._report, self._settings
         restoring = report.command == "restore"
         if settings.quarantine_label and settings.may_react:
-            if report.status != FAILED if restoring else report.lasting_faults:
+            if report.status != Status.FAILED if restoring else report.lasting_faults:
                 folders = settings.runner_dir or (own_runner,)
                 for number, folder in enumerate(folders):
                     name = ("restore" if restoring else "quarantine") + (f" {number + 1}" if folders[1:] else "")
@@ -40,7 +42,7 @@ class Reactions:
             elif not self._secrets.has(TOKEN, settings.token_file):  # better heard of before the day it is needed
                 yield (
                     "quarantine",
-                    lambda: Finding("quarantine", WARNING, f"No quarantine is possible: {self._token()}"),
+                    lambda: Finding("quarantine", Level.WARNING, f"No quarantine is possible: {self._token()}"),
                 )
         if self._secrets.has(WEBHOOK, settings.webhook_file) and not settings.dry_run:
             yield "webhook message", self._announce
@@ -55,13 +57,13 @@ class Reactions:
         runner = labels.locate(folder)
         if restoring:
             labels.add(runner, label)
-            return Finding(name, OK, f"Runner {runner.name} has the label {label}.")
+            return Finding(name, Level.OK, f"Runner {runner.name} has the label {label}.")
         labels.remove(runner, label)
         remedy = "Once it is well, `gpu-hygiene restore` puts the label back."
-        return Finding(name, WARNING, f"Runner {runner.name} is in quarantine: its label {label} is off.", remedy)
+        return Finding(name, Level.WARNING, f"Runner {runner.name} is in quarantine: its label {label} is off.", remedy)
 
     def _announce(self) -> Finding | None:
-        from ci_gpu.runner.announced import Announced
+        from ci_gpu.state.announced import Announced
 
         report, name = self._report, "webhook message"
         url = self._secrets.get(WEBHOOK, "--webhook-file", self._settings.webhook_file)
@@ -76,13 +78,17 @@ class Reactions:
         if not 200 <= status < 300:
             raise HttpError(f"the server answered {status}")
         if not announced.update(report.lasting_faults, recovered):
-            return Finding(name, WARNING, "The webhook was told, but that cannot be stored, so it will be told again.")
-        return Finding(name, NOTICE, "The webhook was told of this fault.")
+            return Finding(
+                name, Level.WARNING, "The webhook was told, but that cannot be stored, so it will be told again."
+            )
+        return Finding(name, Level.NOTICE, "The webhook was told of this fault.")
 
     def _message(self) -> str:
         report = self._report
-        runner = text.sanitise(self._environ.get("RUNNER_NAME", ""))
-        faults = [each.text for each in report.worst_first(ERROR, WARNING) if each.reason not in ("", "busy")]
+        runner = sanitise(self._environ.get("RUNNER_NAME", ""))
+        faults = [
+            each.text for each in report.worst_first(Level.ERROR, Level.WARNING) if each.reason not in ("", "busy")
+        ]
         lines = [f"gpu-hygiene: {report.host}{runner and f' (runner {runner})'} is not fit for GPU jobs.", *faults[:5]]
         words = "\n".join(text.shorten(line, 700) for line in lines)
         return words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
@@ -96,4 +102,4 @@ def _guarded(name: str, task: Callable[[], Finding | None]) -> Finding | None:
     except Exception as error:
         # Only our own words are known to hold no secret.
         cause = str(error) if type(error).__module__.startswith("ci_gpu.") else type(error).__name__
-    return Finding(name, WARNING, f"No {name}: {cause}.", "The verdict stands. See to it by hand this time.")
+    return Finding(name, Level.WARNING, f"No {name}: {cause}.", "The verdict stands. See to it by hand this time.")

@@ -5,7 +5,7 @@ import re
 import click
 
 from ci_gpu.cli.group import cli
-from ci_gpu.settings import Settings, options_of
+from ci_gpu.config.settings import Settings, options_of
 from tests.action.support import ACTION, ROOT, STEP
 
 OPTIONS = {max(option.opts, key=len)[2:] for option in cli.commands["run"].params if isinstance(option, click.Option)}

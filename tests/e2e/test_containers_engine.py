@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from ci_gpu.host.container_facts import container
-from ci_gpu.programs import find
+from ci_gpu.util.programs import find
 from tests.e2e.checks import FOREVER, NO_WAIT, alerts, assert_ended, assert_fit, assert_spared, assert_unfit
 from tests.sim import ROOT, until
 from tests.sim.engines import IMAGE, SOCKET

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from ci_gpu.judge.health import CHECKS
-from ci_gpu.model import CHECK_NAMES
+from ci_gpu.gate.health import CHECKS
+from ci_gpu.model.gpu import CHECK_NAMES
 from tests.e2e.checks import REPORTS, alerts, assert_fit, assert_unfit, junit
 from tests.sim import CHECKOUT
 from tests.sim.nvidia import NO_PERMISSION, UNKNOWN

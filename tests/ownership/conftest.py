@@ -18,7 +18,7 @@ def judged(host):
     """Gives the class of a process or container, and the rule that decided it."""
 
     def judge(subject, **options):
-        verdict = host.verdict(subject, **options)
-        return f"{verdict.kind.value}: {verdict.evidence.rule}"
+        judgement = host.judgement(subject, **options)
+        return f"{judgement.kind.value}: {judgement.evidence.rule}"
 
     return judge

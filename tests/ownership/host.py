@@ -4,23 +4,13 @@ import hashlib
 import itertools
 import os
 
-from ci_gpu.judge import scope, view
-from ci_gpu.model import (
-    NVIDIA,
-    TICKS,
-    Account,
-    Container,
-    Gpu,
-    Inventory,
-    LoggedJob,
-    Process,
-    Registration,
-    Visibility,
-)
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate import assessment, selection
+from ci_gpu.model.gpu import NVIDIA, DriverProcess, Gpu, Inventory
+from ci_gpu.model.process import TICKS, Container, LoggedJob, Process, Registration, Visibility
+from ci_gpu.model.process_table import Extras, ProcessTable
 from ci_gpu.ownership.evidence import Earlier
-from ci_gpu.ownership.verdicts import Ownership
-from ci_gpu.process_table import Extras, ProcessTable
-from ci_gpu.settings import Settings
+from ci_gpu.ownership.judge import Ownership
 
 CI, ALICE = 1500, 1501
 WORKER = "VLLM::EngineCore"
@@ -56,7 +46,7 @@ class Actor:
         return self.change(name=title[:15], argv=(title,), env={}, overwritten=True)
 
     def use(self, gpu=0):
-        self.host.accounts.append((gpu, self))
+        self.host.driver_processes.append((gpu, self))
         files = self.facts.devices | {f"/dev/nvidia{gpu}", "/dev/nvidia-uvm"}
         return self.change(devices=files, mapped=files)
 
@@ -160,7 +150,7 @@ class Host:
 
     def __init__(self):
         self.pids, self.now = itertools.count(2), 0
-        self.actors, self.runners, self.containers, self.accounts = [], [], [], []
+        self.actors, self.runners, self.containers, self.driver_processes = [], [], [], []
         self.init = Actor(self, Process(1, 0, 0, "systemd", uid=0, cgroup="/init.scope", is_init=True), {})
         self.caller = self.scan_began = self.first_scan = self.caller_started = None
         self.visibility, self.condemned, self.jobless_since, self.listeners = Visibility(), {}, {}, {}
@@ -193,9 +183,9 @@ class Host:
 
     def condemn(self, *actors):
         """As after a first scan that has resolved to end these."""
-        self.condemned, self.first_scan = {each.facts.key: self.verdict(each) for each in actors}, self.tick()
+        self.condemned, self.first_scan = {each.facts.key: self.judgement(each) for each in actors}, self.tick()
 
-    def verdict(self, subject, **options):
+    def judgement(self, subject, **options):
         """Gives that of the second of two scans, unless the test has set `jobless_since`."""
         table, earlier = self._scan()
         ownership = Ownership(table, Settings(**options), earlier)
@@ -205,20 +195,24 @@ class Host:
             else ownership.of_process(subject.facts)
         )
 
-    def view(self, environ=(), **options):
+    def assessment(self, environ=(), **options):
         table, earlier = self._scan()
         settings = Settings(**options)
-        accounts = {
-            gpu.number: [Account(a.pid, 1 << 33) for n, a in self.accounts if n == gpu.number] for gpu in self.gpus
+        driver_processes = {
+            gpu.number: [DriverProcess(a.pid, 1 << 33) for n, a in self.driver_processes if n == gpu.number]
+            for gpu in self.gpus
         }
-        gpus = [g._replace(accounts=tuple(accounts[g.number]), used=len(accounts[g.number]) << 33) for g in self.gpus]
+        gpus = [
+            g._replace(driver_processes=tuple(driver_processes[g.number]), used=len(driver_processes[g.number]) << 33)
+            for g in self.gpus
+        ]
         inventory = Inventory(tuple(gpus), self.fault)
-        chosen = scope.resolve(inventory, dict(environ), settings.devices, settings.exclude)
-        return view.judge(inventory, chosen, table, settings, earlier)
+        chosen = selection.resolve(inventory, dict(environ), settings.devices, settings.exclude)
+        return assessment.judge(inventory, chosen, table, settings, earlier)
 
     def targets(self, environ=(), **options):
         """Gives the processes and containers that would be ended."""
-        found = self.view(environ, **options)
+        found = self.assessment(environ, **options)
         pids, ids = {h.process.pid for h in found.targets}, {h.container.id for h in found.container_targets}
         return {each for each in self.actors if each.pid in pids} | {c for c in self.containers if c.facts.id in ids}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
 from tests.ownership.host import CONTAINED, SSH
 
 MOUNTED, NO_PROOF = "leftover: work-folder-mount", "foreign: no-proof"
@@ -29,7 +29,7 @@ def test_each_mark(host, runner, judged):
         "work-folder-mount": host.container(**mounts(runner, "/_temp")),
     }
     unmarked = [host.container(), host.container(**mounts(runner, "bench")), host.container(networks=("bridge",))]
-    assert {host.verdict(each).kind.value for each in marked.values()} == {"live"}
+    assert {host.judgement(each).kind.value for each in marked.values()} == {"live"}
     job.exit()
     assert {rule: judged(each.first) for rule, each in marked.items()} == {r: f"leftover: {r}" for r in marked}
     assert list(map(judged, unmarked)) == [NO_PROOF] * 3
@@ -344,7 +344,7 @@ class TestFromARunnersOwnContainer:
         ]
         stranger = unseen()
         job.exit()
-        assert {host.verdict(each).kind.value for each in ours} == {"leftover"}
+        assert {host.judgement(each).kind.value for each in ours} == {"leftover"}
         assert set(map(judged, anyones)) == {"in doubt: agent-hidden"}
         assert judged(stranger) == "in doubt: hidden-container"
 

@@ -181,7 +181,7 @@ def test_a_runner_inside_another_systems_job_still_has_leftovers(host, judged):
     runner = host.runner(parent=outer)
     left, sibling = runner.job().leave(), outer.detach()
     host.caller = runner.job()
-    assert (judged(left), judged(sibling), host.verdict(sibling).own) == (
+    assert (judged(left), judged(sibling), host.judgement(sibling).own) == (
         "leftover: job-id",
         "live: running-job",
         False,
@@ -194,8 +194,8 @@ class TestAfterJob:
         leaks = [job.start(inherit=False), job.detach(), job.detach().retitle()]
         rules = ["finished-job", "finished-job", "orphaned-worker"]
         assert [judged(each, after_job=True) for each in leaks] == [f"leftover: {rule}" for rule in rules]
-        assert [host.verdict(each, after_job=True).own for each in leaks] == [True] * 3
-        assert [host.verdict(each).kind.value for each in leaks] == ["live"] * 3
+        assert [host.judgement(each, after_job=True).own for each in leaks] == [True] * 3
+        assert [host.judgement(each).kind.value for each in leaks] == ["live"] * 3
 
     def test_an_app_that_it_deployed_elsewhere_is_not(self, host, runner, judged):
         job = host.caller = runner.job()
@@ -204,7 +204,10 @@ class TestAfterJob:
     def test_nor_is_a_neighbours_work_or_an_older_leftover(self, host, runner, judged):
         older = runner.job().leave().retitle()
         host.caller, theirs = runner.job(), host.runner("b").job().start()
-        assert (judged(theirs, after_job=True), host.verdict(older, after_job=True).own) == ("live: running-job", False)
+        assert (judged(theirs, after_job=True), host.judgement(older, after_job=True).own) == (
+            "live: running-job",
+            False,
+        )
 
     @pytest.mark.parametrize(
         ("temp", "expected"), [("/__w/_temp", "leftover: finished-job"), ("/tmp", "in doubt: job-elsewhere")]
@@ -214,7 +217,7 @@ class TestAfterJob:
         names = {"CI": "true", "RUNNER_NAME": "a", "GITHUB_RUN_ID": "7", "RUNNER_TEMP": temp}
         host.caller = host.init.start("sh", names, ppid=0)
         server = host.caller.detach()
-        assert (judged(server), host.verdict(server).own) == ("live: running-job", True)
+        assert (judged(server), host.judgement(server).own) == ("live: running-job", True)
         assert judged(server, after_job=True) == expected
 
     def test_a_job_containers_variables_on_the_host_claim_nothing(self, host, judged):
@@ -248,7 +251,7 @@ class TestAfterJob:
         job = runner.job()
         work = job.start()
         host.caller = host.service("sh", env={**job.handed, "RUNNER_TRACKING_ID": None, **variables})
-        assert host.verdict(work, after_job=True).kind.value == ("leftover" if is_ours else "live")
+        assert host.judgement(work, after_job=True).kind.value == ("leftover" if is_ours else "live")
 
     @pytest.mark.parametrize("doubt", ["an unreadable name", "a namesake", "a younger job", "only an id"])
     def test_but_not_where_that_could_be_a_neighbours(self, host, runner, judged, doubt):

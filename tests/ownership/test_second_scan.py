@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ci_gpu.model import TICKS
-from ci_gpu.outcome import Outcome
-from ci_gpu.settings import Settings
-from ci_gpu.stages.session import Session
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.process import TICKS
+from ci_gpu.pipeline.run_state import RunState
+from ci_gpu.pipeline.session import Session
 
 
 @pytest.fixture
@@ -16,10 +16,10 @@ def scan(host, monkeypatch):
     """Gives the PIDs of one scan's targets. It calls its argument while it waits for a second scan."""
 
     def observe(*_):
-        found = host.view()
+        found = host.assessment()
         return found.inventory, found.table
 
-    session = Session(SimpleNamespace(observe=observe), Settings(), {}, lambda _: None, Outcome("run", False, []))
+    session = Session(SimpleNamespace(observe=observe), Settings(), {}, lambda _: None, RunState("run", False, []))
 
     def scan(meanwhile=lambda: None):
         monkeypatch.setattr(time, "sleep", lambda seconds: (host.tick(round(seconds * TICKS)), meanwhile()))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
 from tests.ownership.host import ALICE, CI, CONTAINED, HIDDEN, SSH
 
 LEFTOVER = "leftover: job-id"
@@ -38,22 +38,22 @@ def test_only_this_jobs_part_of_an_old_server_is_its_own(host, runner, judged):
     job = host.caller = runner.job()
     ours, theirs = server.start(env=job.handed), server.start(env=host.runner("b").job().start().handed)
     assert list(map(judged, (server, ours, theirs))) == ["live: running-job"] * 3
-    assert [host.verdict(each).own for each in (server, ours, theirs)] == [False, True, False]
+    assert [host.judgement(each).own for each in (server, ours, theirs)] == [False, True, False]
 
 
 def test_what_may_be_either_of_two_running_jobs_is_not_our_own(host):
     supervisor = host.service("supervisor", uid=CI)
     host.caller = host.runner(parent=supervisor).job()
-    assert not host.verdict(host.runner("b", parent=supervisor).job().detach().retitle()).own
+    assert not host.judgement(host.runner("b", parent=supervisor).job().detach().retitle()).own
 
 
 def test_nor_is_what_a_neighbour_that_has_ended_since_may_have_left(host):
     agent = host.gitlab()
     host.caller = agent.job(1)
-    assert not host.verdict(agent.job(2).leave().retitle()).own
+    assert not host.judgement(agent.job(2).leave().retitle()).own
     supervisor = host.service("supervisor", uid=CI)
     host.caller = host.runner(parent=supervisor).job()
-    assert not host.verdict(host.runner("b", parent=supervisor).job().leave().retitle()).own
+    assert not host.judgement(host.runner("b", parent=supervisor).job().leave().retitle()).own
 
 
 def test_an_earlier_jobs_id_on_a_late_orphan_is_not_taken_for_this_jobs(host, runner, judged):
@@ -260,7 +260,7 @@ class TestWhileWeEndLeftovers:
     def test_an_orphan_with_its_id_is_its_successor(self, host, supervisor):
         successor, stranger = supervisor.detach(), host.runner("b").job().leave()
         assert host.targets() == {supervisor, successor}
-        assert host.verdict(stranger).kind.value == "leftover"
+        assert host.judgement(stranger).kind.value == "leftover"
 
     def test_an_orphan_with_no_id_is_not_taken_for_this_jobs(self, supervisor, judged):
         assert judged(supervisor.leave().retitle()) == "in doubt: began-during-cleanup"

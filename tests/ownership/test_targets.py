@@ -2,10 +2,12 @@
 
 import pytest
 
-from ci_gpu.judge.usage import attribute
-from ci_gpu.judge.view import including
-from ci_gpu.model import AMD, NVIDIA, Account, Fault, Gpu, Inventory, Process, Visibility
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.gate.assessment import including
+from ci_gpu.gate.usage import attribute
+from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.model.gpu import AMD, NVIDIA, DriverProcess, Gpu, Inventory
+from ci_gpu.model.process import Process, Visibility
+from ci_gpu.model.process_table import ProcessTable
 from tests.ownership.host import CONTAINED
 
 GPU_0 = {"CUDA_VISIBLE_DEVICES": "0"}
@@ -92,7 +94,7 @@ def test_a_holder_of_no_known_gpu_goes_only_if_all_are_selected(host, runner):
     assert host.targets(GPU_0, scope="all", port=(80,)) == set()
 
 
-@pytest.mark.parametrize("fault", [None, Fault("driver", "", "")])
+@pytest.mark.parametrize("fault", [None, Fault("", "", Reason.DRIVER)])
 @pytest.mark.parametrize("unknown", [{}, {"uuid": ""}, {"file": ""}], ids=str)
 def test_a_leftover_on_another_gpu_goes_only_if_a_dead_driver_leaves_it_open_which_is_which(
     host, runner, fault, unknown
@@ -139,7 +141,7 @@ class TestAfterTheFirstSignals:
         host.service("ollama", pid=top.exit().pid)
         assert host.targets() == {worker}
 
-    def test_someones_work_hands_down_no_verdict(self, host, runner, judged):
+    def test_someones_work_hands_down_no_judgement(self, host, runner, judged):
         server = runner.job().leave(env={"BUILD_ID": "dontKillMe"}).use()
         host.condemn(server)
         assert judged(server.start(terminal=1, env={"RUNNER_NAME": "b"})) == "foreign: kept"
@@ -168,7 +170,7 @@ def test_where_a_mask_could_mean_any_gpu_only_leftovers_go(host, runner, doubt):
     if doubt == "mixed models":
         host.gpus[1] = host.gpus[1]._replace(model="T4")
     elif doubt == "a dead driver":
-        host.fault, host.gpus[1] = Fault("driver", "", ""), host.gpus[1]._replace(uuid="")
+        host.fault, host.gpus[1] = Fault("", "", Reason.DRIVER), host.gpus[1]._replace(uuid="")
     else:
         host.gpus[1] = host.gpus[1]._replace(on_bus_only=True)
     assert host.targets(GPU_0, scope="all") == {left}
@@ -177,14 +179,14 @@ def test_where_a_mask_could_mean_any_gpu_only_leftovers_go(host, runner, doubt):
 def test_on_mixed_models_no_gpu_is_dropped_since_the_rest_may_be_a_neighbours(host):
     host.gpus[1] = host.gpus[1]._replace(model="T4")
     host.service("ollama").use(0)
-    assert not host.view(GPU_0, min_gpus=1).enough
-    assert host.view(min_gpus=1).enough
+    assert not host.assessment(GPU_0, min_gpus=1).enough
+    assert host.assessment(min_gpus=1).enough
 
 
 def test_nothing_in_another_pod_is_ended(host):
     pod = host.init.start("tini", cgroup="/kubepods/burstable/pod1234/x", is_init=True)
     left = host.runner(parent=pod).job().leave(heir=pod).use()
-    assert (host.verdict(left).kind.value, host.targets(scope="all")) == ("leftover", set())
+    assert (host.judgement(left).kind.value, host.targets(scope="all")) == ("leftover", set())
 
 
 def test_a_sandboxs_first_process_stays_while_something_in_it_is_wanted(host, runner):
@@ -257,7 +259,7 @@ class TestContainers:
 
 @pytest.mark.parametrize(("mapped", "computes"), [((), False), (("/dev/nvidia0",), True)])
 def test_the_heir_to_an_ended_pid_gets_its_memory_only_with_a_mapping_of_its_own(mapped, computes):
-    gpu = Gpu(NVIDIA, 0, file="/dev/nvidia0", used=1 << 30, accounts=(Account(50, 1 << 30),))
+    gpu = Gpu(NVIDIA, 0, file="/dev/nvidia0", used=1 << 30, driver_processes=(DriverProcess(50, 1 << 30),))
     heir = Process(50, 1, 950, "nvtop", devices=frozenset({gpu.file}), mapped=frozenset(mapped))
     usage = attribute(Inventory((gpu,)), ProcessTable([heir], 50, 1000, Visibility()), [(50, 300)])
     assert usage.uses[50].computes == computes
@@ -273,12 +275,12 @@ def test_the_heir_to_an_ended_pid_gets_its_memory_only_with_a_mapping_of_its_own
     ],
 )
 def test_a_namesake_of_the_drivers_pid_is_not_taken_for_its_process(vendor, visibility, facts):
-    gpu = Gpu(vendor, 0, file="/dev/gpu", used=1 << 30, accounts=(Account(50, 1 << 30),))
+    gpu = Gpu(vendor, 0, file="/dev/gpu", used=1 << 30, driver_processes=(DriverProcess(50, 1 << 30),))
     table = ProcessTable([Process(50, 1, 950, "redis", **facts)], 50, 1000, visibility)
-    assert attribute(Inventory((gpu,)), table, ()).unowned == {"0": gpu.accounts}
+    assert attribute(Inventory((gpu,)), table, ()).unowned == {"0": gpu.driver_processes}
 
 
 def test_when_the_list_of_gpus_changes_no_index_is_trusted_to_mean_the_same(host):
-    now = Inventory((host.gpus[1]._replace(number=0, accounts=(Account(50, 1 << 30),)),))
+    now = Inventory((host.gpus[1]._replace(number=0, driver_processes=(DriverProcess(50, 1 << 30),)),))
     kept = including(now, Inventory(tuple(host.gpus)))
     assert (kept.fault.reason, kept.numbers) == ("driver", set())

@@ -2,10 +2,10 @@
 
 import re
 
-from ci_gpu.judge.targets import NO_CONTEXT
+from ci_gpu.gate.targets import NO_CONTEXT
 from ci_gpu.ownership import proofs, protections, signs, unproven
 from ci_gpu.ownership.evidence import rule_name
-from ci_gpu.report.evidence import WORDS
+from ci_gpu.report.findings.evidence import WORDS
 from tests.sim import CHECKOUT
 
 RULES = {

@@ -6,8 +6,8 @@ import os
 
 from ci_gpu import model
 from ci_gpu.host import containers
+from ci_gpu.model.process_table import Extras, ProcessTable
 from ci_gpu.ownership.logs_needed import moments_by_runner
-from ci_gpu.process_table import Extras, ProcessTable
 from tests.sim import ROOT
 from tests.stress.paper import GPUS, PaperNode, PaperProcess
 from tests.stress.truth import CONTAINED, HIDEPID, USER_NAMES, WHOLE
@@ -29,8 +29,8 @@ def scan(me: PaperProcess, visibility: str, has_engine: bool) -> tuple[model.Inv
     gpus = []
     for gpu in GPUS:
         users = [each for each in alive if each.memory and each.memory[0] is gpu]
-        listed = [model.Account(each.pid, each.memory[1]) for each in users if not contained or each in seen]
-        gpus.append(gpu._replace(used=sum(each.memory[1] for each in users), accounts=tuple(listed)))
+        listed = [model.DriverProcess(each.pid, each.memory[1]) for each in users if not contained or each in seen]
+        gpus.append(gpu._replace(used=sum(each.memory[1] for each in users), driver_processes=tuple(listed)))
     facts = [_facts(each, me.uid in (ROOT, each.uid), contained) for each in seen]
     table = ProcessTable(facts, me.pid, node.now, model.Visibility(visibility == WHOLE, contained))
     table = table.replace(extras=Extras(containers=_containers(me, table, has_engine)))

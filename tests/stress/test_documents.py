@@ -13,10 +13,11 @@ from ci_gpu.fleet import answers
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.ssh import Exchange
 from ci_gpu.host import container_facts
-from ci_gpu.report import console, github, json_file, junit, metrics, summary
-from ci_gpu.report.text import sanitise
-from ci_gpu.report.value import ERROR, FAILED, BurnRow, Finding, GpuRow, ProcessRow, Report, Stage, sanitised
+from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.report import BurnRow, GpuRow, ProcessRow, Report, Stage, sanitised
+from ci_gpu.report.formats import console, github, json_file, junit, metrics, summary
 from ci_gpu.runner import env_file, hook_script
+from ci_gpu.util.sanitise import sanitise
 from tests.sim.step import parse_variables
 from tests.stress.inputs import damaged, made_of, seeded
 
@@ -24,11 +25,11 @@ thorough = settings(seeded, max_examples=600)
 words = made_of(*"\\\"'%{}=,:#", "::", "##[", "%0A", "<<", "$(x)", "# gpu-hygiene: {}")
 GPU = GpuRow("0", "NVIDIA", "H100", "GPU-a", "0000:61:00.0", "575", 81_920, 900, 0, True, False, "busy")
 REPORT = Report(
-    *("preflight", "gpu-1", FAILED, "busy", 1, "0 of 1 GPU is fit."),
+    *("preflight", "gpu-1", Status.FAILED, "busy", 1, "0 of 1 GPU is fit."),
     gpus=(GPU,),
     processes=(ProcessRow(7, 1, "ci", "S", 60, ("0",), 900, "", "python3", "foreign", "no tie", "", "", "spared"),),
     burns=(BurnRow("0", True, {"bf16": 700.0}, 9, 100, 60, 600),),
-    stages=(Stage("preflight", 0.1, (Finding("GPU 0", ERROR, "It is busy.", "Wait.", "busy"),)),),
+    stages=(Stage("preflight", 0.1, (Finding("GPU 0", Level.ERROR, "It is busy.", "Wait.", "busy"),)),),
 )
 INSPECTED = {
     "Id": "ab" * 32,
@@ -70,7 +71,7 @@ def test_a_hosts_report_arrives_whole():
 @given(damaged(json_file.plain(REPORT)).map(json.dumps))
 def test_a_damaged_answer_fails_its_host_and_can_be_shown(answer):
     report = report_from(answer.encode())
-    assert report.status == FAILED
+    assert report.status == Status.FAILED
     assert all(each.render(report) for each in (json_file, junit, metrics, summary))
     assert all(line.isprintable() for line in console.Log({}).lines(report))
 
@@ -79,7 +80,7 @@ def test_a_damaged_answer_fails_its_host_and_can_be_shown(answer):
 @given(made_of(f"{REFUSED} ", f"{TOO_OLD} ", *'[]{}":,', "[" * 5000, "null"))
 def test_any_other_answer_fails_its_host(answer):
     report = report_from(answer.encode(errors="surrogateescape"))
-    assert (report.status, report.exit_status, report.headline.isprintable()) == (FAILED, 1, True)
+    assert (report.status, report.exit_status, report.headline.isprintable()) == (Status.FAILED, 1, True)
 
 
 @seeded
@@ -117,5 +118,5 @@ def test_a_metrics_label_is_read_back_as_it_was(uuid):
 def test_the_runner_reads_outputs_and_annotations_back_as_they_were(text):
     safe = sanitise(text[:1000])
     assert parse_variables(github.assignments({"a": text[:1000], "b": "1"})) == {"a": safe, "b": "1"}
-    title, message = re.fullmatch("::error title=([^:,]*)::(.*)", github.annotation(ERROR, safe, safe)).groups()
+    title, message = re.fullmatch("::error title=([^:,]*)::(.*)", github.annotation(Level.ERROR, safe, safe)).groups()
     assert (unquote(title), unquote(message)) == (f"gpu-hygiene: {safe}", safe)

@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci_gpu.gpus import amd, kernel_log
+from ci_gpu.gate.health import examine
 from ci_gpu.host import proc
-from ci_gpu.judge.health import examine
-from ci_gpu.model import Process
+from ci_gpu.model.process import Process
 from ci_gpu.ownership.ci.slurm import Slurm
+from ci_gpu.vendors import kernel_log
+from ci_gpu.vendors.amd import inventory as amd
 from tests.sim.amd import Amd
 from tests.sim.files import Files
 from tests.sim.memory import Memory

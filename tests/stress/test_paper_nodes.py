@@ -4,10 +4,10 @@ import random
 from collections import Counter
 from itertools import product
 
-from ci_gpu.judge import scope, view
-from ci_gpu.model import TICKS
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate import assessment, selection
+from ci_gpu.model.process import TICKS
 from ci_gpu.ownership.evidence import Earlier
-from ci_gpu.settings import Settings
 from tests.stress.agents import BETWEEN_STAGES, BUSY, PLACES, SYSTEMS, daemon_that_starts_with_the_agent
 from tests.stress.job_scenes import HANDING_ON, KEEPING, LEAVING
 from tests.stress.other_scenes import BYSTANDING
@@ -26,27 +26,27 @@ def story_of(seed):
 
 def assessments(story):
     """Gives what two scans find. They are a second apart, and in between every paused job begins its next stage."""
-    me, settings = story.caller.start("gpu-hygiene run"), Settings(scope=story.scope, protect=(PROTECT,))
+    me, settings = story.caller.start("gpu-hygiene run"), Settings(selection=story.scope, protect=(PROTECT,))
 
     def assess(earlier):
         inventory, table = scan(me, story.visibility, story.has_engine)
-        return view.judge(inventory, scope.resolve(inventory, {}, (), ()), table, settings, earlier)
+        return assessment.judge(inventory, selection.resolve(inventory, {}, (), ()), table, settings, earlier)
 
     start = story.node.now
     first = assess(Earlier(start))
-    if not any(each.verdict.evidence.rule == "between-stages" for each in (*first.holders, *first.containers)):
+    if not any(each.judgement.evidence.rule == "between-stages" for each in (*first.holders, *first.containers)):
         return [first]
     for agent in story.paused():
         agent.begin_stage()
     story.node.now += TICKS + 1
-    trees = {each.verdict.tree for each in (*first.holders, *first.containers)}
+    trees = {each.judgement.tree for each in (*first.holders, *first.containers)}
     return [first, assess(Earlier(start, jobless_since=dict.fromkeys(trees, start)))]
 
 
 def evidence_in(processes, containers):
     """Gives the rule that decided, by PID or container id."""
-    found = {each.process.pid: each.verdict.evidence.rule for each in processes}
-    return found | {each.container.id: each.verdict.evidence.rule for each in containers}
+    found = {each.process.pid: each.judgement.evidence.rule for each in processes}
+    return found | {each.container.id: each.judgement.evidence.rule for each in containers}
 
 
 def mistakes_in(story):

@@ -7,16 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci_gpu import parsing
-from ci_gpu.errors import UsageError
-from ci_gpu.judge import scope
-from ci_gpu.model import AMD, NVIDIA, Fault, Gpu, Inventory
-from ci_gpu.settings import BurnSettings, LaunchSettings, options_of
+from ci_gpu.config import parsing
+from ci_gpu.config.settings import BurnSettings, LaunchSettings, options_of
+from ci_gpu.gate import selection
+from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.model.gpu import AMD, NVIDIA, Gpu, Inventory
+from ci_gpu.util.errors import UsageError
 from tests.stress.inputs import made_of, seeded
 
 OPTIONS = {each.name: each.parse for kind in (BurnSettings, LaunchSettings) for each in options_of(kind)}
 NAMES = ("0", "1", "2", "1:7", "all", "none", "GPU-", "GPU-a", "GPU-a1", "MIG-b7", "renderD129", "nvidia.com/gpu=1")
-SICK = Fault("hardware", "it is lost", "")
+SICK = Fault("it is lost", "", Reason.HARDWARE)
 
 
 def gpu(vendor, number, **facts):
@@ -33,7 +34,7 @@ INVENTORIES = [
     Inventory(fault=SICK),
 ]
 lists = st.lists(st.sampled_from(NAMES) | made_of(*NAMES, most=2), max_size=4).map(",".join)
-masks = st.dictionaries(st.sampled_from([scope.CUDA, scope.ROCR, scope.HIP, scope.CONTAINER]), lists)
+masks = st.dictionaries(st.sampled_from([selection.CUDA, selection.ROCR, selection.HIP, selection.CONTAINER]), lists)
 
 
 @settings(seeded, max_examples=600)
@@ -56,7 +57,7 @@ def test_a_list_comes_back_whatever_parts_it(numbers, joint):
 @settings(seeded, max_examples=600)
 @given(st.sampled_from(INVENTORIES), masks)
 def test_any_mask_gives_some_of_the_jobs_own_gpus(inventory, environ):
-    found = scope.resolve(inventory, environ, (), ())
+    found = selection.resolve(inventory, environ, (), ())
     assert set(found.ids) <= {each.id for each in inventory.gpus if each.present}
 
 
@@ -65,14 +66,14 @@ def test_any_mask_gives_some_of_the_jobs_own_gpus(inventory, environ):
 def test_any_devices_give_gpus_of_the_host_or_wrong_usage(inventory, environ, devices, exclude):
     devices, exclude = parsing.items(devices), parsing.items(exclude)
     with suppress(UsageError):
-        found = scope.resolve(inventory, environ, devices, exclude)
+        found = selection.resolve(inventory, environ, devices, exclude)
         assert set(found.ids) <= {each.id for each in inventory.gpus} - set(exclude)
 
 
 @settings(seeded, max_examples=600)
 @given(st.sampled_from(PLAIN), masks, st.sets(st.sampled_from("012"), min_size=1))
 def test_an_exported_mask_leaves_the_job_just_the_fit_gpus(inventory, environ, healthy):
-    before = scope.resolve(inventory, environ, (), ())
+    before = selection.resolve(inventory, environ, (), ())
     if fit := [each for each in inventory.gpus if each.id in healthy.intersection(before.ids)]:
-        after = scope.resolve(inventory, {**environ, **scope.narrowed(before, fit, environ)}, (), ())
+        after = selection.resolve(inventory, {**environ, **selection.narrowed(before, fit, environ)}, (), ())
         assert after.ids == tuple(each.id for each in fit)

@@ -1,6 +1,6 @@
 import pytest
 
-from ci_gpu.credentials import LONGEST, TOKEN, Credentials, SecretError
+from ci_gpu.config.credentials import LONGEST, TOKEN, Credentials, SecretError
 
 
 def read(path):

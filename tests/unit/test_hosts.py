@@ -7,9 +7,9 @@ from ClusterShell.Task import task_self, task_terminate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci_gpu.errors import UsageError
 from ci_gpu.fleet import hosts, shell
-from ci_gpu.report.fleet import fold
+from ci_gpu.report.formats.fleet import fold
+from ci_gpu.util.errors import UsageError
 
 
 def test_a_file_as_people_save_it(tmp_path):

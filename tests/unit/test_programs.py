@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from ci_gpu import cancelling, programs
+from ci_gpu.util import cancelling, programs
 
 
 @pytest.fixture

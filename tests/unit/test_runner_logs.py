@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from ci_gpu.host import clock, runner_logs
-from ci_gpu.model import TICKS, Process, Registration
+from ci_gpu.model.process import TICKS, Process, Registration
 from tests.stress.inputs import damaged, made_of, seeded
 
 CONTEXT = {

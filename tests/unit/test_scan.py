@@ -5,7 +5,7 @@ import subprocess
 
 from ci_gpu.host import clock, proc
 from ci_gpu.host.scan import Scanner
-from ci_gpu.model import TICKS
+from ci_gpu.model.process import TICKS
 
 
 def shell(script):

@@ -1,9 +1,9 @@
 import pytest
 
-from ci_gpu.errors import UsageError
-from ci_gpu.model import Process
-from ci_gpu.patterns import matcher
-from ci_gpu.settings import Settings, load
+from ci_gpu.config.patterns import matcher
+from ci_gpu.config.settings import Settings, load
+from ci_gpu.model.process import Process
+from ci_gpu.util.errors import UsageError
 
 
 def value(name, text):

@@ -5,9 +5,10 @@ from xml.etree import ElementTree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci_gpu.report import github, junit, summary
-from ci_gpu.report.text import sanitise
-from ci_gpu.report.value import ERROR, WARNING, Finding, Report, Stage, sanitised
+from ci_gpu.model.findings import Finding, Level
+from ci_gpu.model.report import Report, Stage, sanitised
+from ci_gpu.report.formats import github, junit, summary
+from ci_gpu.util.sanitise import sanitise
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 PIECES = [
@@ -59,19 +60,19 @@ def test_markdown_shows_the_text_and_nothing_else(words):
 @seeded
 @given(hostile)
 def test_junit_carries_any_message_as_a_failure(words):
-    report = report_of(Finding(words, ERROR, f"x{words}x"))
+    report = report_of(Finding(words, Level.ERROR, f"x{words}x"))
     failure = ElementTree.fromstring(junit.render(report).encode()).find(".//failure")
     assert failure.get("message") == failure.text == sanitise(f"x{words}x")
 
 
 def test_junit_names_are_unique():
-    document = ElementTree.fromstring(junit.render(report_of(*[Finding("same", WARNING, "x")] * 3)).encode())
+    document = ElementTree.fromstring(junit.render(report_of(*[Finding("same", Level.WARNING, "x")] * 3)).encode())
     assert len({case.get("name") for case in document.iter("testcase")}) == 3
 
 
 def test_annotations_keep_the_worst_and_their_remedies_within_the_limits():
-    mild = [Finding(f"GPU {n}", ERROR, "x" * 9000, "Wait.", "busy") for n in range(30)]
-    lines = list(github.annotate(report_of(*mild, Finding("GPU 30", ERROR, "Lost.", "Reboot.", "hardware"))))
+    mild = [Finding(f"GPU {n}", Level.ERROR, "x" * 9000, "Wait.", "busy") for n in range(30)]
+    lines = list(github.annotate(report_of(*mild, Finding("GPU 30", Level.ERROR, "Lost.", "Reboot.", "hardware"))))
     assert len(lines) == 10
     assert lines[0].endswith("::Lost. Reboot.")
     assert lines[1].endswith("Wait.")
@@ -80,6 +81,6 @@ def test_annotations_keep_the_worst_and_their_remedies_within_the_limits():
 
 
 def test_a_huge_summary_stays_under_the_limit_with_the_verdict_on_top():
-    page = summary.render(report_of(*[Finding("x", ERROR, "<" * 9000)] * 500))
+    page = summary.render(report_of(*[Finding("x", Level.ERROR, "<" * 9000)] * 500))
     assert len(page.encode()) < 1 << 20
     assert "failed" in page.splitlines()[0]

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from ci_gpu.model import MIB, NVIDIA, Gpu, Inventory, Process, Visibility
-from ci_gpu.process_table import ProcessTable
-from ci_gpu.settings import Settings
-from ci_gpu.stages import pipeline
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.gpu import MIB, NVIDIA, Gpu, Inventory
+from ci_gpu.model.process import Process, Visibility
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.pipeline import stages
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def seconds_waited(monkeypatch):
             return sample(None), ProcessTable([Process(1, 0, 0, "init"), *others(now[0])], 1, 9, Visibility(complete))
 
         node = SimpleNamespace(is_real=False, problems=[], sample=sample, observe=observe)
-        assert pipeline.run("run", Settings(**options), {}, node, lambda _: None).finished
+        assert stages.run("run", Settings(**options), {}, node, lambda _: None).finished
         return int(now[0])
 
     return run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from ci_gpu.model import JobLink, Process
+from ci_gpu.model.process import JobLink, Process
 from ci_gpu.ownership.ci import unknown
 from ci_gpu.ownership.ci.azure import Azure
 from ci_gpu.ownership.ci.buildkite import Buildkite

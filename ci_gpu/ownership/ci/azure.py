@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ci_gpu.model import JobLink
+from ci_gpu.model.process import JobLink
 from ci_gpu.ownership.ci.listener import UUID, ListenerSystem
 from ci_gpu.ownership.ci.system import Environment, checked_link
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ci_gpu.model import Container, Process
+from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.ci.system import CiSystem
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ci_gpu.model import Container, JobLink, Process
+from ci_gpu.model.process import Container, JobLink, Process
 from ci_gpu.ownership.ci.listener import UUID, ListenerSystem, registration
 from ci_gpu.ownership.ci.system import Environment, checked_link
 

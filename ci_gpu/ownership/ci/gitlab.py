@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ci_gpu.model import Container, JobLink, Process
+from ci_gpu.model.process import Container, JobLink, Process
 from ci_gpu.ownership.ci.system import CiSystem, Environment, checked_link
 
 

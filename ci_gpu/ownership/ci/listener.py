@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from ci_gpu.model import Container, Process, Registration
+from ci_gpu.model.process import Container, Process, Registration
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.system import CiSystem, Environment
-from ci_gpu.process_table import ProcessTable
 
 UUID = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 CONTAINER_WORK_FOLDER = "/__w/"  # where a job container has the work folder

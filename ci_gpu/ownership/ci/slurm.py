@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ci_gpu.model import Container, JobLink, Process
+from ci_gpu.model.process import Container, JobLink, Process
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.system import CiSystem, Environment, checked_link
 from ci_gpu.ownership.known_programs import is_worker
-from ci_gpu.process_table import ProcessTable
 
 NODE_DAEMON, STEP_DAEMON = "slurmd", "slurmstepd"
 CONTEXT = "SLURM_SCRIPT_CONTEXT"

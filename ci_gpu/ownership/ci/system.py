@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from ci_gpu.model import Container, JobLink, Process
-from ci_gpu.process_table import ProcessTable
+from ci_gpu.model.process import Container, JobLink, Process
+from ci_gpu.model.process_table import ProcessTable
 
 Environment = Mapping[str, str]
 

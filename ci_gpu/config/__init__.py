@@ -1,0 +1,1 @@
+"""The commands and their options, values as people type them, and the secrets."""

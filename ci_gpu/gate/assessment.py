@@ -1,0 +1,83 @@
+"""One scan at the node, judged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate import fitness
+from ci_gpu.gate.fitness import GpuStatus
+from ci_gpu.gate.holders import ContainerHolder, Holder
+from ci_gpu.gate.selection import GpuSelection
+from ci_gpu.gate.targets import TargetSelector
+from ci_gpu.gate.usage import attribute
+from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.model.gpu import Inventory
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.ownership.ci.listener import registration
+from ci_gpu.ownership.evidence import Earlier
+
+
+class Assessment(NamedTuple):
+    inventory: Inventory
+    selection: GpuSelection
+    table: ProcessTable
+    holders: tuple[Holder, ...]
+    targets: tuple[Holder, ...]  # to be ended, in this order
+    containers: tuple[ContainerHolder, ...]
+    container_targets: tuple[ContainerHolder, ...]  # to be stopped or removed
+    statuses: tuple[GpuStatus, ...]  # of the GPUs in selection
+    needed: int  # fit GPUs
+    runners: int
+    own_runner: str  # its folder, if we see it
+    taken_ports: frozenset[int]
+    running_since: float  # with --sweep-shm: what is younger than this may be a running job's
+
+    @property
+    def fit(self) -> list[GpuStatus]:
+        return [status for status in self.statuses if status.fit]
+
+    @property
+    def enough(self) -> bool:
+        return len(self.fit) >= self.needed
+
+
+def including(inventory: Inventory, earlier: Inventory) -> Inventory:
+    """If the GPUs are no longer those of `earlier`, its selection means nothing, and none can be vouched for."""
+    if [gpu.id for gpu in inventory.gpus if not gpu.on_bus_only] == [g.id for g in earlier.gpus if not g.on_bus_only]:
+        return inventory
+    remedy = "Look in the kernel log for the cause, then reboot the host."
+    fault = inventory.fault or Fault("the driver's list of GPUs changed while we looked", remedy, Reason.DRIVER)
+    return earlier.spoiled_by(fault)
+
+
+def judge(
+    inventory: Inventory, selection: GpuSelection, table: ProcessTable, settings: Settings, earlier: Earlier
+) -> Assessment:
+    usage = attribute(inventory, table, earlier.condemned)
+    selector = TargetSelector(inventory, selection, table, usage.uses, settings, earlier)
+    holders, containers = selector.holders(), selector.container_holders()
+    on_gpu: Mapping[str, list[Holder]] = {gpu.id: [] for gpu in inventory.gpus}
+    for holder in holders:
+        for each in holder.use.sizes:
+            on_gpu[each].append(holder)
+    statuses = tuple(
+        fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings)
+        for gpu in inventory.gpus
+        if gpu.id in selection.ids
+    )
+    # Dropping GPUs from an ambiguous selection could hand the job a neighbour's.
+    needed = max(settings.min_gpus or 1, len(selection.ids) if selection.ambiguous or not settings.min_gpus else 0)
+    container_targets = selector.container_targets(holders, containers)
+    targets = selector.targets(holders, container_targets)
+    ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})
+    jobs = selector.ownership.context.jobs
+    return Assessment(
+        *(inventory, selection, table, tuple(holders), tuple(targets), tuple(containers), tuple(container_targets)),
+        *(statuses, needed),
+        runners=sum(len(agents) for system, agents in jobs.agents.items() if system.one_job_at_a_time),
+        own_runner=next((registration(job.agent).root for job in jobs.own if job.agent), ""),
+        taken_ports=ports,
+        running_since=selector.ownership.oldest_running_work() if settings.sweep_shm else 0,
+    )

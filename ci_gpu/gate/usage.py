@@ -1,0 +1,124 @@
+"""Which process uses which GPU: the driver's process list, checked against what each process has open."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ci_gpu.model.gpu import AMD, CONTROL_FILES, KFD_FILE, MIB, UVM_FILE, WSL_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.process import Process
+from ci_gpu.model.process_table import ProcessTable
+
+IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
+
+
+class Use(NamedTuple):
+    sizes: Mapping[str, int | None]  # by GPU id; None where nobody says how much
+    computes: bool = True  # has a context, a queue or memory
+    seen: bool = True  # with the device open or mapped; without that it is never signalled
+    listed: bool = True  # by the driver; if not, it may use only some of these GPUs
+    vague: bool = False  # has the driver open, and we cannot tell for which GPU
+    guessed: bool = False  # it may be a mere monitor
+
+
+class Usage(NamedTuple):
+    uses: Mapping[int, Use]  # by PID
+    unowned: Mapping[str, tuple[DriverProcess, ...]]  # by GPU id
+
+
+def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple[int, int]]) -> Usage:
+    """The driver may still list what we have `ended`, under a PID that a monitor has got since."""
+    reused = {pid for pid, started in ended if pid in table.by_pid and table.by_pid[pid].started != started}
+    uses: dict[int, Use] = {}
+    unowned: dict[str, list[DriverProcess]] = {gpu.id: [] for gpu in inventory.gpus}
+    for gpu in inventory.gpus:
+        for driver_process in gpu.driver_processes:
+            process = table.by_driver_pid(driver_process.number)
+            is_heir = process and process.pid in reused and not process.mapped
+            seen = _vouches(process, gpu, table) if process and not is_heir else None
+            if process and seen is not None:
+                _book(uses, process.pid, gpu.id, driver_process.size, seen)
+            else:
+                unowned[gpu.id].append(driver_process)
+    uses.update({pid: use for pid, use in _heirs(table, unowned, ended).items() if pid not in uses})
+    others = [process for process in table if process.devices and process.pid not in uses]
+    relatives = _relatives(table, uses)
+    # Where memory lacks an owner, and whether the driver still lists one, which a forked child may have outlived.
+    suspect = {
+        gpu.id: bool(unowned[gpu.id])
+        for gpu in inventory.gpus
+        if gpu.fault or unowned[gpu.id] or _unbooked(gpu) > IDLE_BYTES
+    }
+    watchers = frozenset() if table.visibility.contained else inventory.watchers
+    for process in others:
+        known = {} if process.pid in watchers else suspect
+        uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid, set()), known)
+    return Usage(
+        {pid: use for pid, use in uses.items() if use.sizes or use.vague},
+        {each: tuple(driver_processes) for each, driver_processes in unowned.items()},
+    )
+
+
+def _vouches(process: Process, gpu: Gpu, table: ProcessTable) -> bool | None:
+    """Whether the process is seen to be the one that the driver means. None if it is a mere namesake."""
+    if process.dying and not process.devices:  # it has dropped its descriptors, and may be stuck over the last
+        return False
+    if gpu.vendor == AMD and table.visibility.contained:  # always the host's PIDs
+        return None
+    if gpu.file in process.devices or (table.visibility.complete and process.devices & set(CONTROL_FILES[gpu.vendor])):
+        return True
+    return False if (process.denied or process.blocked) and not table.visibility.contained else None
+
+
+def _heirs(
+    table: ProcessTable, unowned: Mapping[str, list[DriverProcess]], ended: Collection[tuple[int, int]]
+) -> dict[int, Use]:
+    """A forked child keeps its dead parent's memory. Of another user's, we see only its process group."""
+    gone: dict[int, list[str]] = {}
+    for gpu, driver_processes in () if table.visibility.contained else unowned.items():
+        for number in (
+            {each.number for each in driver_processes} - table.by_pid.keys() - {0, *(pid for pid, _ in ended)}
+        ):
+            gone.setdefault(number, []).append(gpu)
+    return {
+        each.pid: Use(dict.fromkeys(gone[each.group]), seen=False, listed=False, guessed=True)
+        for each in table
+        if each.denied and each.group in gone
+    }
+
+
+def _book(uses: dict[int, Use], pid: int, gpu: str, size: int | None, seen: bool) -> None:
+    use = uses.get(pid, Use({}, seen=seen))
+    before = use.sizes.get(gpu, 0)
+    uses[pid] = use._replace(sizes={**use.sizes, gpu: None if None in (before, size) else (before or 0) + (size or 0)})
+
+
+def _unbooked(gpu: Gpu) -> int:
+    return (gpu.used or 0) - sum(driver_process.size or 0 for driver_process in gpu.driver_processes)
+
+
+def _relatives(table: ProcessTable, uses: Mapping[int, Use]) -> dict[int, set[str]]:
+    """A launcher or a forked child has every GPU's file open for the sake of a listed process's GPUs."""
+    found: dict[int, set[str]] = {}
+    for pid, use in uses.items():
+        process = table.by_pid[pid]
+        for relative in table.lineage(process) + table.tree([process], stop=lambda child: child.pid in uses):
+            found.setdefault(relative.pid, set()).update(use.sizes)
+    return found
+
+
+def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspect: Mapping[str, bool]) -> Use:
+    files = process.devices
+    ids = [gpu.id for gpu in inventory.gpus if gpu.file in files]
+    has_context = UVM_FILE in process.mapped
+    if not ids:
+        vendors = {vendor for vendor, control in CONTROL_FILES.items() if files & set(control)}
+        ours = bool(vendors) and (not inventory.gpus or any(gpu.vendor in vendors for gpu in inventory.gpus))
+        return Use({}, has_context, listed=False, vague=ours)
+    maps = has_context or any("renderD" in file for file in process.mapped)
+    opens = bool(files & {UVM_FILE, KFD_FILE, WSL_FILE})  # as a forked child does, but some monitors too
+    if shared := [each for each in ids if each in relatives]:
+        return Use(dict.fromkeys(shared, 0), maps or opens, listed=False)
+    if likely := [each for each in ids if each in suspect and (maps or WSL_FILE in files or (opens and suspect[each]))]:
+        return Use(dict.fromkeys(likely), listed=False, guessed=not maps)
+    return Use(dict.fromkeys(ids, 0), has_context, listed=False)

@@ -1,1 +1,0 @@
-"""Observes the GPUs through their drivers."""

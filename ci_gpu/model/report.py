@@ -1,0 +1,105 @@
+"""The one value that every output is rendered from. Its fields are those of the JSON report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any, NamedTuple, Optional
+
+from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.util.sanitise import sanitise
+
+
+class Stage(NamedTuple):
+    name: str
+    seconds: float
+    findings: tuple[Finding, ...]
+
+
+class GpuRow(NamedTuple):
+    id: str
+    vendor: str
+    model: str
+    uuid: str
+    pci: str
+    driver: str
+    total_mib: Optional[int]
+    before_mib: Optional[int]
+    after_mib: Optional[int]
+    in_scope: bool
+    fit: bool
+    reason: Reason
+
+    @property
+    def verdict(self) -> str:
+        return "fit" if self.fit else f"not fit: {self.reason or 'unproven'}" if self.in_scope else "not in scope"
+
+
+class ProcessRow(NamedTuple):
+    pid: int
+    parent: int
+    user: str
+    state: str
+    age_seconds: int
+    gpus: tuple[str, ...]
+    memory_mib: Optional[int]
+    container: str
+    command: str
+    kind: str
+    evidence: str
+    job: str
+    job_url: str
+    fate: str
+    rule: str = ""  # the ownership rule that decided its class
+
+
+class BurnRow(NamedTuple):
+    device: str
+    ok: bool
+    tflops: Mapping[str, float]  # by precision
+    products: int
+    memory_mib: int
+    peak_celsius: Optional[int]
+    peak_watts: Optional[int]
+
+
+class Report(NamedTuple):
+    command: str
+    host: str
+    status: Status
+    reason: Reason
+    exit_status: int
+    headline: str
+    scope: str = ""
+    clean_gpus: tuple[str, ...] = ()
+    visible_devices: str = ""
+    exported: Mapping[str, str] = {}
+    killed: int = 0
+    freed_mib: int = 0
+    lasting_faults: Mapping[str, Reason] = {}  # reasons by GPU, or under "" the host's
+    gpus: tuple[GpuRow, ...] = ()
+    processes: tuple[ProcessRow, ...] = ()
+    burns: tuple[BurnRow, ...] = ()
+    stages: tuple[Stage, ...] = ()  # of a fleet: one for each host
+    clean_hosts: tuple[str, ...] = ()
+    hosts: tuple[Report, ...] = ()
+    seconds: float = 0
+
+    def adding(self, findings: Iterable[Finding]) -> Report:
+        *earlier, last = self.stages
+        return self._replace(stages=(*earlier, last._replace(findings=last.findings + sanitised(tuple(findings)))))
+
+    def worst_first(self, *levels: Level) -> list[Finding]:
+        findings = [finding for stage in self.stages for finding in stage.findings if finding.level in levels]
+        return sorted(findings, key=lambda each: (levels.index(each.level), -each.reason.severity))
+
+
+def sanitised(value: Any) -> Any:
+    """The same value, with every string in it made safe."""
+    if isinstance(value, str) and not isinstance(value, Enum):
+        return sanitise(value)
+    if isinstance(value, dict):
+        return {sanitise(key): sanitised(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(sanitised, value))
+    return value

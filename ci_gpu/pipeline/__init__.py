@@ -1,0 +1,1 @@
+"""The stages of a check, and the order in which they run."""

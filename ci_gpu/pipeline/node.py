@@ -1,0 +1,148 @@
+"""The machine that the stages work on."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.host import proc
+from ci_gpu.host.docker_socket import docker_socket
+from ci_gpu.host.scan import Scanner
+from ci_gpu.host.visibility import visibility
+from ci_gpu.model.findings import Problem
+from ci_gpu.model.gpu import Inventory
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.ownership.known_programs import SHIMS
+from ci_gpu.ownership.logs_needed import moments_by_runner
+from ci_gpu.pipeline.prefetch import Prefetch
+from ci_gpu.util.worker import Worker
+from ci_gpu.vendors.driver_query import DriverQuery
+
+if TYPE_CHECKING:
+    from ci_gpu.host.engines import Engines
+    from ci_gpu.host.sudo import Root
+
+T = TypeVar("T")
+Waiting = Callable[[str], None]  # told, at least once a second, what we are waiting for
+
+
+class Node(Protocol):
+    is_real: bool  # whether its files are this machine's
+    problems: list[Problem]
+
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
+        """`wanted` are PIDs that need a verdict even if they hold no GPU."""
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function of `ci_gpu.host` with all the rights that we have."""
+
+    def sample(self, waiting: Waiting | None) -> Inventory | None:
+        """The GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
+
+    def release(self) -> None:
+        """Lets go of the driver. A later scan starts anew."""
+
+
+class ThisHost:
+    """What only some hosts and options need is imported when it is first needed."""
+
+    is_real = True
+
+    def __init__(self, settings: Settings, prefetch: Prefetch | None = None) -> None:
+        self.problems: list[Problem] = []
+        self._settings, self._prefetch = settings, prefetch
+        self._driver_query = self._new_driver_query(
+            prefetch.driver_query if prefetch else None
+        )  # never as root: it judges what the job may open
+        self._scanner = Scanner(os.getpid())
+        self._root: Root | None = None
+        self._engines: Engines | None = None
+        self._wants_root = settings.sudo and os.geteuid() != 0
+
+    def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
+        self._driver_query.ask()
+        if self._wants_root:
+            self._become_root()
+        swept = self._prefetch.scanner() if self._prefetch else None
+        self._scanner = (
+            swept if swept and not self._root else self.call(Scanner.sweep, self._scanner, self._driver_query.pid)
+        )
+        self._list_containers()  # while the driver is being asked
+        inventory = self._driver_query.answer(waiting)
+        numbers = inventory.numbers
+        listeners = self._listeners()
+        wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
+        if self._settings.sweep_shm or self._settings.scope == "all":  # any process may show that a job is running
+            wanted = self.call(proc.pids)
+        patterns, helper = self._settings.leftover, self._driver_query.pid
+        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, patterns, helper)
+        table = table.replace(extras=table.extras._replace(listeners=listeners)) if listeners else table
+        return inventory, self._with_logs(self._with_containers(table, numbers))
+
+    def begin_scan(self) -> None:
+        if self._driver_query.pid:
+            self._driver_query.ask()
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
+        return answer
+
+    def sample(self, waiting: Waiting | None) -> Inventory | None:
+        return self._driver_query.answer(waiting) if waiting else self._driver_query.poll(0)
+
+    def release(self) -> None:
+        self._driver_query.close()
+        self._driver_query = self._new_driver_query()
+
+    def close(self) -> None:
+        self._driver_query.close()
+
+    def _new_driver_query(self, child: Worker | None = None) -> DriverQuery:
+        return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, child)
+
+    def _become_root(self) -> None:
+        from ci_gpu.host.sudo import RefusedError, Root
+
+        self._wants_root = False
+        try:
+            self._root = Root()
+        except RefusedError as error:
+            message = f"--sudo cannot be used, so other users' processes are out of reach: {error}."
+            remedy = f"Let this user run {sys.executable} as root without a password (NOPASSWD in sudoers)."
+            self.problems.append(Problem("sudo", message, remedy))
+
+    def _listeners(self) -> dict[int, frozenset[int]]:
+        if not self._settings.port:
+            return {}
+        from ci_gpu.host import ports
+
+        return self.call(ports.listeners, self._settings.port)
+
+    def _list_containers(self) -> None:
+        # Where the host's processes are visible, a socket without its daemon is one that would start the daemon.
+        may_ask = os.access(docker_socket(), os.F_OK if self._root else os.W_OK)
+        docker_is_up = may_ask and (self._scanner.has_found("dockerd") or not visibility().complete)
+        if docker_is_up or self._settings.remove_containers:
+            self._get_engines().list_containers(docker_is_up)
+
+    def _with_containers(self, table: ProcessTable, driver_pids: Collection[int]) -> ProcessTable:
+        if not (self._engines or any(process.name in SHIMS or process.container_id for process in table)):
+            return table
+        return self._get_engines().describe(table, driver_pids)
+
+    def _get_engines(self) -> Engines:
+        from ci_gpu.host.engines import Engines
+
+        self._engines = self._engines or Engines(bool(self._root), self._settings.remove_containers, self.problems)
+        return self._engines
+
+    def _with_logs(self, table: ProcessTable) -> ProcessTable:
+        if not (moments := moments_by_runner(table)):
+            return table
+        from ci_gpu.host.runner_logs import with_logged_jobs
+
+        runners = [(table.by_pid[pid], its_moments) for pid, its_moments in moments.items()]
+        return table.replace(self.call(with_logged_jobs, runners))

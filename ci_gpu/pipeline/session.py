@@ -1,0 +1,94 @@
+"""What the stages of one command share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate import assessment, selection
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.model.gpu import Inventory
+from ci_gpu.model.process import TICKS
+from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.ownership.evidence import Earlier, Judgement, TreeKey, rule_name
+from ci_gpu.ownership.signs import SECOND_SCAN_AFTER, between_stages
+from ci_gpu.pipeline.node import Node, Waiting
+from ci_gpu.pipeline.run_state import BURN, RunState
+from ci_gpu.util.errors import UsageError
+
+SCAN_LASTS = 0.1  # seconds
+
+
+class Session:
+    def __init__(
+        self, node: Node, settings: Settings, environ: Mapping[str, str], waiting: Waiting, state: RunState
+    ) -> None:
+        self.node, self.environ = node, environ
+        self.settings, self.waiting, self.state = settings, waiting, state
+        self._scanned = 0.0
+        self._jobless_since: dict[TreeKey, int] = {}
+
+    def scan(self, afresh: bool = False) -> Assessment:
+        """Observes and judges. The first scan settles the scope; one `afresh` may find that GPUs have come back."""
+        return self._confirmed(self._scan(afresh))
+
+    def _confirmed(self, found: Assessment) -> Assessment:
+        """A job with stages has no process between two of them, so it is looked for again before it counts as ended."""
+        if not any(map(_awaits_second_scan, _judgements(found))):
+            return found
+        self.waiting("a second scan, in case a job is between two stages")
+        time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
+        confirmed = self._scan(afresh=False)
+        if self.state.first is found:
+            self.state.first = confirmed
+        return confirmed
+
+    def _scan(self, afresh: bool) -> Assessment:
+        endings = self.state.endings
+        inventory, table = self.node.observe([pid for pid, _ in endings], self.waiting)
+        alive = {process.key for process in table if process.state != "Z"}
+        endings.update({key: each._replace(gone=True) for key, each in endings.items() if key not in alive})
+        self._scanned = time.monotonic()
+        return self._judge(inventory, table, afresh)
+
+    def poll_gpus(self) -> Assessment:
+        """A look at the drivers alone, while the last scan of the processes is recent and explains what they say."""
+        last = self.state.last
+        inventory = self.node.sample(self.waiting) if time.monotonic() < self._scanned + SCAN_LASTS else None
+        if last and inventory and inventory.numbers <= last.inventory.numbers:
+            return self._confirmed(self._judge(inventory, last.table, afresh=False))
+        return self.scan()
+
+    def _judge(self, inventory: Inventory, table: ProcessTable, afresh: bool) -> Assessment:
+        state, last = self.state, self.state.last
+        if last and not (afresh and len(inventory.gpus) >= len(last.inventory.gpus)):
+            inventory, chosen = assessment.including(inventory, last.inventory), last.selection
+        else:
+            chosen = self._scope(inventory, last)
+        condemned = {key: ending.holder.judgement for key, ending in state.endings.items()}
+        earlier = Earlier((state.first.table if state.first else table).taken, condemned, self._jobless_since)
+        state.last = assessment.judge(inventory, chosen, table, self.settings, earlier)
+        jobless = (each for each in _judgements(state.last) if _awaits_second_scan(each) or not each.is_wanted)
+        self._jobless_since = {each.tree: self._jobless_since.get(each.tree, table.taken) for each in jobless}
+        state.first = state.first or state.last
+        return state.last
+
+    def _scope(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:
+        try:
+            resolve = selection.resolve_within_mask if self.state.command == BURN else selection.resolve
+            return resolve(inventory, self.environ, self.settings.devices, self.settings.exclude)
+        except UsageError:
+            if not last:
+                raise
+            return selection.GpuSelection(
+                source="--devices and --exclude, which name no GPU of this host"
+            )  # too late to exit 2
+
+
+def _judgements(found: Assessment) -> list[Judgement]:
+    return [holder.judgement for holder in found.holders] + [holder.judgement for holder in found.containers]
+
+
+def _awaits_second_scan(judgement: Judgement) -> bool:
+    return judgement.evidence.rule == rule_name(between_stages)

@@ -1,0 +1,54 @@
+"""Runs a command's stages in order."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.pipeline import shared_memory
+from ci_gpu.pipeline.kill import kill
+from ci_gpu.pipeline.node import Node, Waiting
+from ci_gpu.pipeline.remedy import remedy
+from ci_gpu.pipeline.run_state import BURN, KILL, PREFLIGHT, STAGES, VERIFY, RunState
+from ci_gpu.pipeline.session import Session
+from ci_gpu.pipeline.verify import verify
+from ci_gpu.util.cancelling import Cancelled, cancellable
+from ci_gpu.util.errors import UsageError
+
+# Forensics is the first scan. Every scan is gated, so preflight has only to act on the last.
+STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
+    KILL: kill,
+    VERIFY: verify,
+    PREFLIGHT: remedy,
+}
+
+
+def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> RunState:
+    """Raises only UsageError: whatever else happens is part of the outcome, and gets reported."""
+    state = RunState(command, bool(settings.burn), node.problems)
+    try:
+        with cancellable():
+            session, began = Session(node, settings, environ, waiting, state), time.monotonic()
+            assessment = None if command == BURN and settings.cpu else session.scan()
+            for stage in state.stages:
+                if stage == BURN:
+                    from ci_gpu.pipeline.burn import burn
+
+                    burn(session, assessment)
+                elif assessment:
+                    assessment = STEPS[stage](session, assessment) if stage in STEPS else assessment
+                    if stage == STAGES[command][-1] and node.is_real:
+                        shared_memory.tidy(session, assessment, may_delete=KILL in state.stages)
+                state.seconds[stage] = time.monotonic() - began - sum(state.seconds.values())
+    except Cancelled:
+        state.cancelled = True
+    except UsageError:
+        raise
+    except Exception as error:
+        import traceback
+
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        state.crash = f"{error!r} in {where.name}, line {where.lineno}"
+    return state

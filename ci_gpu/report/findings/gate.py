@@ -1,0 +1,155 @@
+"""Words each GPU's status: the cause, then the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.fitness import GpuStatus, is_excused
+from ci_gpu.gate.holders import Holder
+from ci_gpu.gate.selection import CUDA, ROCR
+from ci_gpu.model.findings import Fault, Finding, Level, Reason
+from ci_gpu.model.gpu import NVIDIA, DriverProcess
+from ci_gpu.ownership.evidence import Kind
+from ci_gpu.pipeline.run_state import VERIFY, RunState
+from ci_gpu.report import text
+from ci_gpu.report.findings import evidence, remedies
+from ci_gpu.report.findings.health import health
+from ci_gpu.report.findings.kill import obstacle
+from ci_gpu.report.findings.naming import Names
+
+
+class GateFindings:
+    def __init__(
+        self, state: RunState, assessment: Assessment, settings: Settings, names: Names, host: str, level: Level
+    ) -> None:
+        """`level` is that of a finding that stands in the job's way."""
+        self._state, self._assessment, self._settings = state, assessment, settings
+        self._names, self._host, self._level = names, host, level
+
+    def __iter__(self) -> Iterator[Finding]:
+        assessment = self._assessment
+        faults: dict[Fault, list[str]] = {}
+        for status in assessment.statuses:
+            if status.fault:
+                faults.setdefault(status.fault, []).append(status.gpu.id)
+            elif status.fit:
+                used = f"others use {text.size(status.counted)}, and may use {text.size(status.limit)}"
+                yield Finding(f"GPU {status.gpu.id}", Level.OK, f"GPU {status.gpu.id} is fit: {used}.")
+            elif status.crowding:
+                yield self._too_full(status)
+            yield from self._orphans(status)
+        for fault, ids in faults.items():
+            subject = f"GPU {ids[0]} is" if len(ids) == 1 else f"GPUs {', '.join(ids)} are"
+            remedy = _join(fault.remedy, self._way_around(fault.reason))
+            yield Finding(
+                f"GPU {','.join(ids)}", self._level, f"{subject} not fit: {fault.cause}.", remedy, fault.reason
+            )
+        yield from health(assessment.statuses, self._level, self._way_around(Reason.HARDWARE))
+        yield from self.count()
+
+    def count(self) -> list[Finding]:
+        return [self._too_few()] if len(self._assessment.statuses) < self._assessment.needed else []
+
+    def _too_few(self) -> Finding:
+        assessment, name = self._assessment, "GPU count"
+        if assessment.statuses:
+            message = f"--min-gpus asks for {assessment.needed} GPUs, but the job has only {len(assessment.statuses)}."
+            return Finding(name, self._level, message, "Lower --min-gpus, or pick a runner with more GPUs.")
+        if fault := assessment.inventory.fault:
+            return Finding(name, self._level, f"No GPU can be used: {fault.cause}.", fault.remedy, fault.reason)
+        if assessment.inventory.gpus:
+            message = f"This host has GPUs, but none is the job's, going by {assessment.selection.source}."
+            return Finding(name, self._level, message, "Give the job a GPU: check its masks and its device files.")
+        if self._settings.if_no_gpu == "skip":
+            return Finding(name, Level.SKIPPED, "This machine has no GPU.")
+        remedy = "Check that the job went to a GPU runner. To pass such machines, set --if-no-gpu skip."
+        return Finding(
+            name, self._level, "No GPU was found, on the PCI bus or through a driver.", remedy, Reason.HARDWARE
+        )
+
+    def _too_full(self, status: GpuStatus) -> Finding:
+        gpu = status.gpu
+        holders = sorted(status.holders, key=lambda holder: -(holder.use.sizes[gpu.id] or 0))
+        shown = [holder for holder in holders if holder.use.sizes[gpu.id] != 0] or holders
+        parts = [self._held_by(holder, gpu.id) for holder in shown[:3]]
+        if len(shown) > len(parts):
+            parts.append((f"{text.count(len(shown) - len(parts), 'more process')} hold it too.", ""))
+        unexplained = status.counted - sum(holder.use.sizes[gpu.id] or 0 for holder in holders)
+        if not holders or (unexplained > status.limit and all(h.use.sizes[gpu.id] is not None for h in holders)):
+            parts.append(self._held_by_nobody(status, unexplained))
+        causes, advice = zip(*parts)
+        used = f"{text.size(status.counted)} is in use, over the limit of {text.size(status.limit)}"
+        message = f"GPU {gpu.id} is not fit: {used}. {_join(*causes)}"
+        remedy = _join(*advice, self._way_around(status.crowding))
+        return Finding(f"GPU {gpu.id}", self._level, message, remedy, status.crowding)
+
+    def _held_by(self, holder: Holder, gpu: str) -> tuple[str, str]:
+        ending = self._state.endings.get(holder.process.key)
+        size, who = holder.use.sizes[gpu], self._names.long(ending.holder if ending else holder)
+        cause = f"{text.size(size)} is held by {who}." if size else f"It is open in {who}, whose share is not known."
+        if found := obstacle(holder, ending, self._host):
+            return f"{cause} It {found[0]}.", found[1]
+        judgement = holder.judgement
+        if is_excused(holder):
+            return cause, "Its share would not count, but the driver does not say what it is: raise --max-used-mib."
+        if judgement.kind is Kind.LEFTOVER:
+            return cause, "`gpu-hygiene run` and `clean` end it, without --dry-run."
+        why = evidence.words(judgement, holder.process.pid)
+        return f"{cause} It was spared: {why}.", remedies.for_spared(holder, self._assessment, self._settings.scope)
+
+    def _held_by_nobody(self, status: GpuStatus, size: int) -> tuple[str, str]:
+        waited = self._state.seconds.get(VERIFY, 0)
+        cause = f"No process that we see owns {text.size(size)}{_listed(status.unowned)}"
+        cause += f", and it did not come back in {waited:.0f} s." if waited >= 1 else "."
+        if not self._assessment.table.visibility.complete:
+            return (
+                f"{cause} It may be held in another PID namespace (a container or pod), or by a hidden process.",
+                f"Run `gpu-hygiene status` as root on {self._host}'s node to see whose it is.",
+            )
+        if status.crowding != Reason.STRANDED:
+            return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", ""
+        stuck = [str(process.pid) for process in self._assessment.table if process.stuck]
+        hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
+        remedy = "Reset" if VERIFY in self._state.seconds else "It may still be draining. If it stays, reset"
+        return cause + hint, f"{remedy} the GPU or reboot {self._host}."
+
+    def _orphans(self, status: GpuStatus) -> Iterator[Finding]:
+        """Memory under a number that is no process that we see."""
+        ours = {pid for pid, _ in self._state.endings}  # still draining
+        driver_processes = tuple(each for each in status.unowned if each.size != 0 and each.number not in ours)
+        whole = self._assessment.table.visibility.complete
+        if not driver_processes or status.fault or (whole and status.crowding):
+            return
+        known = sum(driver_process.size or 0 for driver_process in driver_processes)
+        message = (
+            f"On GPU {status.gpu.id}, {text.size(known) if known else 'memory'}{_listed(driver_processes)} belongs to "
+        )
+        if whole:
+            message, remedy = message + "a process that is gone.", "If this grows, reset the GPU."
+        else:
+            message += "a process in another PID namespace, a hidden one or a dead one, which we cannot signal."
+            remedy = "If it should go, end it from the host, or drain the node."
+        yield Finding(f"GPU {status.gpu.id} orphans", Level.WARNING, message, remedy)
+
+    def _way_around(self, reason: str) -> str:
+        assessment = self._assessment
+        if reason == Reason.BUSY and assessment.runners > 1 and not assessment.selection.masked:
+            mask = CUDA if assessment.statuses[0].gpu.vendor == NVIDIA else ROCR
+            return f"Several runners share these GPUs: give each its own, with {mask} in its .env file."
+        if assessment.fit and not assessment.enough and not assessment.selection.ambiguous:
+            return f"To run on the other {len(assessment.fit)} meanwhile, set --min-gpus {len(assessment.fit)}."
+        return "The job's new mask leaves it out." if assessment.enough else ""
+
+
+def _listed(driver_processes: tuple[DriverProcess, ...]) -> str:
+    return (
+        f" (the driver says pid {text.some([str(each.number) for each in driver_processes])})"
+        if driver_processes
+        else ""
+    )
+
+
+def _join(*sentences: str) -> str:
+    return " ".join(filter(None, dict.fromkeys(sentences)))

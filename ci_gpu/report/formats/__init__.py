@@ -1,0 +1,1 @@
+"""The log, the step summary, JUnit, JSON and the metrics."""

@@ -1,0 +1,21 @@
+"""The JSON report."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ci_gpu import __version__
+from ci_gpu.model.report import Report
+
+FORMAT_VERSION = 1  # goes up when a field is removed or changes its meaning
+
+
+def render(report: Report) -> str:
+    return json.dumps({"version": FORMAT_VERSION, "tool_version": __version__, **plain(report)}, indent=2) + "\n"
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: plain(each) for name, each in value._asdict().items()}
+    return [plain(each) for each in value] if isinstance(value, tuple) else value

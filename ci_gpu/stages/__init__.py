@@ -1,1 +1,0 @@
-"""The stages, and the pipeline that orders them."""

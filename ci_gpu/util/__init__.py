@@ -1,0 +1,1 @@
+"""Worker processes, deadlines, files, and running other programs."""

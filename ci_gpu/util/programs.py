@@ -1,0 +1,65 @@
+"""Runs another program, which can neither hang us nor keep the step's pipes open."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+from ci_gpu.util import cancelling
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
+
+
+class Result(NamedTuple):
+    code: int | None  # None if it did not finish in time
+    out: str = ""
+    complaint: str = ""  # why it failed, in one line
+
+
+def find(name: str) -> str | None:
+    """The system's copy first: a job may have put anything on its PATH."""
+    return shutil.which(name, path=f"{SYSTEM_PATH}:{os.environ.get('PATH') or SYSTEM_PATH}")
+
+
+def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, feed: str = "") -> Result:
+    # Files, not pipes: a daemon that it starts would hold a pipe open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        child = None
+        try:
+            with cancelling.held():  # or it could be running before we have its PID
+                child = subprocess.Popen(
+                    argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
+                )
+            child.communicate(feed.encode(), timeout)
+        except OSError as error:
+            return Result(127, complaint=f"cannot run {os.path.basename(argv[0])}: {error.strerror}")
+        except subprocess.TimeoutExpired:
+            return Result(None, complaint=f"no answer in {timeout:.0f} s")
+        finally:
+            if child and child.returncode is None:
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        said, complained = (_text(file) for file in (out, err))
+    last = complained.strip().splitlines()[-1:] or [f"exit status {child.returncode}"]
+    return Result(child.returncode, said, last[0][:300] if child.returncode else "")
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
+
+
+def own_command(module: str, function: str, *flags: str) -> list[str]:
+    """Starts a function of this very installation, whatever the variables and the working folder will be."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    # Not the working folder, which `python -m` puts first, and which is the job's.
+    folders = [*dict.fromkeys([package, *(each for each in sys.path if each not in ("", os.getcwd()))])]
+    code = f"import sys; sys.path[:] = {folders!r}; from {module} import {function}; {function}()"
+    return [sys.executable, *flags, "-ISc", code]

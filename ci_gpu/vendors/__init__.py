@@ -1,0 +1,1 @@
+"""What each GPU vendor's driver says of its GPUs."""
