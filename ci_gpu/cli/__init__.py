@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from typing import NoReturn
 
 from ci_gpu.config import credentials
+from ci_gpu.config.commands import COMMANDS
 from ci_gpu.util.cancelling import EXIT_STATUS
-
-SCANS_AT_ONCE = ("run", "status", "clean", "preflight")
 
 
 def main() -> NoReturn:
-    gc.disable()  # imports make no garbage, and looking for it costs a twentieth of a clean run
     prefetch = None
     try:
         credentials.hide()
-        if sys.argv[1:2] and sys.argv[1] in SCANS_AT_ONCE:
+        command = COMMANDS.get("".join(sys.argv[1:2]))
+        if command and not command.only_burns:  # a burn may be on the CPU, and need no scan
             from ci_gpu.pipeline.prefetch import Prefetch
 
             prefetch = Prefetch()
         from ci_gpu.cli.group import invoke
 
-        gc.freeze()
-        gc.enable()
         status = invoke(sys.argv[1:], prefetch)
     except KeyboardInterrupt:
         status = EXIT_STATUS
     finally:
         if prefetch:
             prefetch.close()
-    os._exit(status)  # tearing the interpreter down would cost a tenth
+    os._exit(status)  # tearing the interpreter down would cost a tenth of a clean run

@@ -9,10 +9,11 @@ import click
 
 from ci_gpu.cli import options
 from ci_gpu.config.credentials import Credentials
-from ci_gpu.config.settings import LaunchSettings, options_of
+from ci_gpu.config.options import options_of
+from ci_gpu.config.settings import LaunchSettings
 
 
-class _Launch(click.Command):
+class _Launch(options.GroupedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Our options may stand on either side of WORLD_SIZE. From the program on, every word is the ranks'."""
         takes_value = {each.switch for each in options_of(LaunchSettings) if each.metavar}
@@ -30,12 +31,21 @@ class _Launch(click.Command):
         return super().parse_args(ctx, [*ours, "--", *size, *rest])
 
 
-@click.command(cls=_Launch, params=options.parameters(LaunchSettings))
-@click.argument("world_size", type=click.IntRange(1, 1 << 20))
-@click.argument("command", nargs=-1, required=True)
-def launch(world_size: int, command: tuple[str, ...], **values: Any) -> int:
-    """Start WORLD_SIZE ranks of COMMAND, and leave nothing behind. Exits as the first failing rank did."""
+def _launch(world_size: int, command: tuple[str, ...], **values: Any) -> int:
     from ci_gpu.commands import launch as launcher
 
-    Credentials(os.environ)  # no rank gets them
+    Credentials(os.environ)  # takes the secrets away from the ranks
     return launcher.launch(world_size, command, options.load(LaunchSettings, values), os.environ)
+
+
+launch = _Launch(
+    "launch",
+    "Start WORLD_SIZE ranks of COMMAND, and leave nothing behind. Exits as the first failing rank did.",
+    "launch --timeout 1h 4 python train.py",
+    callback=_launch,
+    params=[
+        *options.parameters(options_of(LaunchSettings)),
+        click.Argument(["world_size"], type=click.IntRange(1, 1 << 20)),
+        click.Argument(["command"], nargs=-1, required=True),
+    ],
+)

@@ -1,44 +1,62 @@
-"""Makes click options from the declared ones."""
+"""Makes click's options and their help from the declared ones."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
 
-from ci_gpu.config import parsing, settings
+from ci_gpu.config import groups, options, parsing
+from ci_gpu.config.groups import Group
+from ci_gpu.config.options import Declared, Option
 
-S = TypeVar("S", bound=settings.Declared)
-SHORT = {"seconds": ["-t"], "size_mb": ["-m"]}
-
-
-def parameters(kind: type, only: Collection[str] = ()) -> list[click.Parameter]:
-    return [_parameter(each) for each in settings.options_of(kind) if not only or each.name in only]
+D = TypeVar("D", bound=Declared)
+VARIABLES = "Each option is also a variable: --json is GPU_HYGIENE_JSON. A TIME is like 90 or 2m, a SIZE like 2GiB."
 
 
-@cache
-def _parameter(option: settings.Option) -> click.Option:
-    """Values stay text here: `settings.load` parses them just as it does the variables."""
-    switches = [option.switch, *SHORT.get(option.name, ())]
-    if not option.metavar:
-        return click.Option(switches, is_flag=True, help=option.help)
-    default = "\n".join(option.default) if isinstance(option.default, tuple) else option.default
-    text = option.help + (f"  [default: {default}]" if default else "")
-    return click.Option(switches, multiple=option.repeatable, metavar=option.metavar, help=text)
+class GroupedOption(click.Option):
+    """Its value stays text, so that `options.load` parses it just as it does the variable."""
+
+    def __init__(self, option: Option, hidden: bool) -> None:
+        switches = [option.switch, *filter(None, [option.short])]
+        text = option.help + (f"  [default: {option.shown_default}]" if option.shown_default else "")
+        if option.metavar:
+            super().__init__(switches, multiple=option.repeatable, metavar=option.metavar, help=text, hidden=hidden)
+        else:
+            super().__init__(switches, is_flag=True, help=text, hidden=hidden)
+        self.group = option.group
 
 
-def load(kind: type[S], values: Mapping[str, Any]) -> S:
-    given = {name: "\n".join(value) if isinstance(value, tuple) else str(value or "") for name, value in values.items()}
-    return settings.load(kind, given, os.environ)
+class GroupedCommand(click.Command):
+    """Its help lists the options by group, and ends with an example."""
+
+    def __init__(self, name: str, summary: str, example: str, **more: Any) -> None:
+        epilog = f"\b\nExample:\n  gpu-hygiene {example}\n\n{VARIABLES}"
+        super().__init__(name, help=summary, short_help=summary, epilog=epilog, **more)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for group in groups.ALL:
+            members = (each for each in self.params if isinstance(each, GroupedOption) and each.group is group)
+            if rows := list(filter(None, (each.get_help_record(ctx) for each in members))):
+                with formatter.section(group.title):
+                    formatter.write_dl(rows)
+
+
+def parameters(accepted: Iterable[Option], shown: Collection[Group] = groups.ALL) -> list[click.Parameter]:
+    return [GroupedOption(each, hidden=each.group not in shown) for each in accepted]
+
+
+def load(kind: type[D], values: Mapping[str, Any]) -> D:
+    """A flag that click reports as false was not given, and leaves its variable in force."""
+    return options.load(kind, {name: options.as_text(value or None) for name, value in values.items()}, os.environ)
 
 
 def repeat(kind: type, values: Mapping[str, Any], loaded: object, leave_out: str) -> list[str]:
-    """The options that were given, as words for a command that runs later and in another folder."""
+    """Gives the options that were given, as words for a command that runs later and in another folder."""
     words = []
-    for each in settings.options_of(kind):
+    for each in options.options_of(kind):
         value = values[each.name]
         if not value or each.name == leave_out:
             continue

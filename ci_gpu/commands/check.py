@@ -1,44 +1,73 @@
-"""The commands that judge GPUs."""
+"""Carries out a command that judges GPUs, here or on a fleet's hosts."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import MutableMapping
 from contextlib import closing, suppress
+from functools import partial
 
 from ci_gpu.commands import slurm_script
+from ci_gpu.config.commands import Command
 from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials
+from ci_gpu.config.options import as_text
 from ci_gpu.config.settings import Settings
+from ci_gpu.model.report import Report
 from ci_gpu.pipeline import stages
 from ci_gpu.pipeline.node import ThisHost
 from ci_gpu.pipeline.prefetch import Prefetch
+from ci_gpu.pipeline.verdict import Export, verdict_on
+from ci_gpu.report import publish
 from ci_gpu.report.compose import compose
 from ci_gpu.report.formats.console import Progress
-from ci_gpu.report.publish import import_formats, publish
 from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
 
+Environment = MutableMapping[str, str]
 
-def check(command: str, settings: Settings, environ: MutableMapping[str, str], prefetch: Prefetch | None = None) -> int:
+
+def refuse_empty_hosts(arguments: tuple[str, ...] | None, *options: object) -> None:
+    """An unset variable must not turn a check of other hosts into one of this host. None means not given."""
+    given = [*(arguments or ()), *(as_text(each) for each in options if each is not None)]
+    has_a_host = any(map(str.strip, given))
+    if (given and not has_a_host) or not all(map(str.strip, arguments or ())):
+        raise UsageError("a HOST, --hosts or --hosts-file is empty")
+
+
+def check_and_publish(command: Command, settings: Settings, environ: Environment, prefetch: Prefetch | None) -> int:
+    """Does all that the command line does, and gives the exit status."""
+    report = check(command, settings, environ, partial(publish.export_mask, environ), prefetch)
+    return publish.publish(report, settings, environ)
+
+
+def check(
+    command: Command,
+    settings: Settings,
+    environ: Environment,
+    export: Export | None = None,
+    prefetch: Prefetch | None = None,
+) -> Report:
+    """Gives the report, after any reactions to it. Raises UsageError before anything is touched."""
     secrets = Credentials(environ)
-    many = settings.hosts or settings.hosts_file or settings.min_hosts  # an empty list must not mean this host
-    if many and command in ("run", "status", "clean", "preflight"):
+    # --min-hosts counts too, so that it can refuse an empty list.
+    if command.works_on_fleets and (settings.hosts or settings.hosts_file or settings.min_hosts):
         from ci_gpu.fleet import command as fleet
 
-        return publish(fleet.check(command, settings), settings, environ)
-    if command == "restore" and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
+        return fleet.check(command, settings)
+    if command.restores and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
-    settings = settings if command == "burn" else slurm_script.adapted(settings, environ)
+    settings = settings if command.only_burns else slurm_script.adapted(settings, environ)
     with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
-        if prefetch:  # while the drivers and /proc are being read
+        if prefetch:  # these imports happen while the drivers and /proc are being read
             node.begin_scan()
-            import_formats(settings, environ)
+            publish.import_formats(settings, environ)
         state = stages.run(command, settings, environ, node, progress)
-    report = compose(state, settings, environ, os.uname().nodename)
-    reacts = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
-    if reacts and command in ("run", "restore") and state.finished and state.last:
+    report = compose(state, verdict_on(state, settings, environ, export), settings, os.uname().nodename)
+    may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
+    if may_react and (command.quarantines or command.restores) and state.finished and state.last:
         from ci_gpu.runner.reactions import Reactions
 
         with suppress(Cancelled), cancellable():
-            report = report.adding(Reactions(report, settings, secrets, environ).carry_out(state.last.own_runner))
-    return publish(report, settings, environ)
+            reactions = Reactions(command, report, settings, secrets, environ)
+            report = report.adding(reactions.carry_out(state.last.own_runner))
+    return report

@@ -16,7 +16,7 @@ from ci_gpu.config.settings import LaunchSettings
 from ci_gpu.launch import ranks
 from ci_gpu.launch.guardian import Program
 from ci_gpu.launch.supervisor import Exit, Supervisor
-from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import Report, Stage, sanitised
 from ci_gpu.report import text
 from ci_gpu.report.formats import console, github
@@ -32,7 +32,11 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
         exists = "/" in argv[0] and os.path.exists(argv[0])
         message = f"Cannot run {argv[0]}: {'it is not an executable file' if exists else 'there is no such program'}."
         return _report(
-            [Finding("program", Level.ERROR, message)], CANNOT_RUN if exists else NOT_FOUND, 0, settings, environ
+            [Finding(Code.RANK_FAILED, "program", Level.ERROR, message)],
+            CANNOT_RUN if exists else NOT_FOUND,
+            0,
+            settings,
+            environ,
         )
     names = [env["RANK"] for env in environments]
     began = time.monotonic()
@@ -76,19 +80,34 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     findings = [_rank(name, group.exits[place], status) for place, name in enumerate(names)]
     if group.survivors:
         message = f"No signal of ours can end pid {text.some([str(pid) for pid in group.survivors])}."
-        findings.append(Finding("survivors", Level.WARNING, message, "They are another user's, or stuck in state D."))
+        findings.append(
+            Finding(
+                Code.RANK_SURVIVORS,
+                "survivors",
+                Level.WARNING,
+                message,
+                "They are another user's, or stuck in state D.",
+            )
+        )
     return _report(findings, status, time.monotonic() - began, settings, environ)
 
 
 def _rank(rank: str, ended: Exit, status: int) -> Finding:
     name, took = f"rank {rank}", f"{ended.seconds:.1f} s"
     if ended.error:
-        return Finding(name, Level.ERROR, f"Rank {rank} could not be started: {ended.error}.")
+        return Finding(Code.RANK_FAILED, name, Level.ERROR, f"Rank {rank} could not be started: {ended.error}.")
     if ended.stopped:
         if status == TIMED_OUT:
-            return Finding(name, Level.ERROR, f"Rank {rank} was stopped after {took}, by --timeout.")
-        return Finding(name, Level.SKIPPED, f"Rank {rank} was stopped after {took}, for no fault of its own.")
-    return Finding(name, Level.ERROR if ended.status else Level.OK, f"Rank {rank} {ended} after {took}.")
+            return Finding(Code.RANK_STOPPED, name, Level.ERROR, f"Rank {rank} was stopped after {took}, by --timeout.")
+        return Finding(
+            Code.RANK_STOPPED, name, Level.SKIPPED, f"Rank {rank} was stopped after {took}, for no fault of its own."
+        )
+    return Finding(
+        Code.RANK_FAILED if ended.status else Code.RANK_EXITED,
+        name,
+        Level.ERROR if ended.status else Level.OK,
+        f"Rank {rank} {ended} after {took}.",
+    )
 
 
 def _report(

@@ -5,11 +5,23 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
 DAY = 86400
+_TIME_UNITS = {
+    "ms": 0.001,
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+}
+# As with Docker and Slurm, a bare G is a GiB. A GB is 10^9 bytes.
+_SIZE_UNITS = {
+    "": 1,
+    **{prefix + end: 1024.0**power / 2**20 for power, prefix in enumerate("kmgt", 1) for end in ("", "i", "ib")},
+    **{f"{prefix}b": 1000.0**power / 2**20 for power, prefix in enumerate("kmgt", 1)},
+}
 _RUNS_SCRIPTS = r"python[\d.]*|(ba)?sh|node|java|uv|torchrun|deepspeed|accelerate|pytest|mpirun|srun"
 
 
@@ -35,7 +47,28 @@ def whole(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-seconds = number("s", 0, DAY)
+def _quantity(text: str, units: Mapping[str, float], most: float, expected: str) -> float:
+    """Adds up numbers with units, such as `1m 30s`. One number alone needs no unit."""
+    term = r"\s*([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]{1,2})?\s*([a-z]*)"
+    terms = re.findall(term, text.lower())
+    are_known = all(unit in units and (unit or len(terms) == 1) for _, _, unit in terms)
+    if terms and are_known and not re.sub(term, "", text.lower()).strip():
+        total = sum(float(digits + exponent) * units[unit] for digits, exponent, unit in terms)
+        if total <= most:
+            return total
+    raise ValueError(f"expected {expected}")
+
+
+def seconds(text: str) -> float:
+    return _quantity(text, _TIME_UNITS, DAY, "a time of up to a day, such as 90, 1.5s, 2m or 1h")
+
+
+def mebibytes(text: str) -> float:
+    return _quantity(text, _SIZE_UNITS, 1e9, "a size in MiB, or with its unit, such as 500, 2GiB or 1 GB")
+
+
+def whole_mebibytes(text: str) -> int:
+    return math.ceil(mebibytes(text))
 
 
 def timeout(text: str) -> float:
@@ -67,7 +100,7 @@ def items(text: str) -> tuple[str, ...]:
 
 
 def each_of(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
-    """A list in which order and repeats count."""
+    """Makes a parser of a list in which order and repeats count."""
     return lambda text: tuple(map(parse, sequence(text) or [text]))
 
 
@@ -93,7 +126,7 @@ def path(text: str) -> str:
 
 
 def paths(text: str) -> tuple[str, ...]:
-    """A list, unless the line is one path that has a blank or a comma in it."""
+    """Takes a list, unless the line is one path that has a blank or a comma in it."""
     lines = filter(None, map(str.strip, text.splitlines()))
     return tuple(path(each) for line in lines for each in ([line] if os.path.exists(path(line)) else items(line)))
 

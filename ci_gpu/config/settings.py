@@ -1,148 +1,225 @@
-"""Every option, declared once. The command line and the GPU_HYGIENE_* variables are made from this."""
+"""Every option, declared once.
+
+The command line, the GPU_HYGIENE_* variables, the Python API's keywords and what travels to a fleet's hosts follow from
+this. So do action.yml and the manual's tables, once `python -m scripts.options` has been run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from ci_gpu.config import parsing
+from ci_gpu.config.groups import (
+    BURN,
+    BURN_AFTER_GATE,
+    ENDING,
+    FLEET,
+    GATE,
+    GPUS,
+    LAUNCH,
+    OWNERSHIP,
+    REACTIONS,
+    REPORTS,
+    Group,
+)
+from ci_gpu.config.options import Declared, option
 from ci_gpu.model.gpu import CHECK_NAMES, MOST_GPUS
 from ci_gpu.util.errors import UsageError
-
-T = TypeVar("T")
-S = TypeVar("S", bound="Declared")
 
 DEFAULT_MAX_USED_MIB = 500
 PRECISIONS = ("int8", "fp4", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64", "mixed")
 
 
-class Option:
-    """In a class, it stands for its default. A dataclass would do, but takes 4 ms to make."""
-
-    def __init__(self, default: Any, parse: Callable[[str], object], metavar: str, text: str, alias: str) -> None:
-        """A flag has no `metavar`. `alias` is a variable that scripts of its kind read."""
-        self.default, self.parse, self.metavar, self.help, self.alias = default, parse, metavar, text, alias
-        self.repeatable = isinstance(default, tuple)
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name, self.switch, self.variable = name, "--" + name.replace("_", "-"), "GPU_HYGIENE_" + name.upper()
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self.default
+def flag(group: Group, text: str, **more: Any) -> bool:
+    return option(group, False, parsing.flag, "", text, **more)
 
 
-class Declared:
-    def __init__(self, **values: object) -> None:
-        vars(self).update(values)
-
-    @property
-    def given(self) -> Mapping[str, object]:
-        """The values that are not mere defaults, by name."""
-        return vars(self)
+def duration(group: Group, default: float, text: str, **more: Any) -> float:
+    return option(group, default, parsing.seconds, "TIME", text, **more)
 
 
-def option(default: T, parse: Callable[[str], T], metavar: str, text: str, alias: str = "") -> T:
-    return cast(T, Option(default, parse, metavar, text, alias))
+def timeout(group: Group, default: float, text: str, **more: Any) -> float:
+    """Declares a duration that may not be 0."""
+    return option(group, default, parsing.timeout, "TIME", text, **more)
 
 
-def switch(text: str) -> bool:
-    return option(False, parsing.flag, "", text)
-
-
-def duration(default: float, text: str, alias: str = "") -> float:
-    return option(default, parsing.seconds, "SECONDS", text, alias)
+def path(group: Group, text: str, **more: Any) -> str:
+    """Declares a path, which is made absolute, so that a hook finds it from any folder."""
+    return option(group, "", parsing.path, "PATH", text, **more)
 
 
 class Settings(Declared):
+    """The options of the commands that judge GPUs, of the hooks and of the action."""
+
     scope: str = option(
-        "stale",
-        parsing.choice("stale", "all"),
-        "stale|all",
-        "End only what ended CI jobs left (stale), or people's and services' GPU work too (all).",
+        *(OWNERSHIP, "stale", parsing.choice("stale", "all"), "stale|all"),
+        "End only what finished CI jobs left (stale), or people's and services' GPU work too (all).",
+        page="ownership.md",
     )
     protect: tuple[str, ...] = option(
-        (), parsing.protected, "REGEX", "Never end a process whose command line matches, nor its descendants."
+        *(OWNERSHIP, (), parsing.protected, "REGEX"),
+        "Never end a matching process or container, nor its descendants. Its memory does not count. "
+        "This adds to GPU_HYGIENE_PROTECT.",
+        page="#patterns",
+        adds_to_variable=True,  # so that a job cannot undo what its runner's operator protects
     )
     leftover: tuple[str, ...] = option(
-        (),
-        parsing.patterns,
-        "REGEX",
-        "Also judge matching processes and containers that hold no GPU, or whose title hides their environment.",
+        *(OWNERSHIP, (), parsing.patterns, "REGEX"),
+        "Also judge matching processes and containers that hold no GPU, or whose title hides their environment. "
+        "Only a leftover among them is ended.",
+        page="ownership.md#what-is-judged",
     )
-    after_job: bool = switch("This job's work is over: its own processes are leftovers.")
-    dry_run: bool = switch("Say what would be ended, and end nothing.")
-    term_grace: float = duration(3, "Longest wait after SIGTERM.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_TERM")
-    kill_wait: float = duration(5, "Longest wait after SIGKILL.", "TOKENSPEED_AMD_GPU_WAIT_AFTER_KILL")
-    release_timeout: float = duration(120, "Longest wait for memory to come back. By default, less if none does.")
-    wait_busy: float = duration(0, "Longest wait for a spared process to free a GPU.")
-    driver_timeout: float = option(90.0, parsing.timeout, "SECONDS", "Longest wait for the driver to answer.")
+    sudo: bool = flag(OWNERSHIP, "Scan and signal as root, through `sudo -n`.", page="leftovers.md#root")
+
+    after_job: bool = flag(ENDING, "This job's work is over, so its own processes are leftovers, reported as leaks.")
+    dry_run: bool = flag(
+        ENDING, "Say what would be ended. Nothing is ended, awaited or exported, so a leftover on a GPU fails the gate."
+    )
+    term_grace: float = duration(
+        ENDING, 3, "The longest wait after SIGTERM.", alias="TOKENSPEED_AMD_GPU_WAIT_AFTER_TERM"
+    )
+    kill_wait: float = duration(
+        ENDING, 5, "The longest wait after SIGKILL.", alias="TOKENSPEED_AMD_GPU_WAIT_AFTER_KILL"
+    )
+    wait_busy: float = duration(ENDING, 0, "The longest wait for a spared process to free a GPU.")
+    remove_containers: bool = flag(
+        ENDING,
+        "Also remove an ended job's container, running or stopped, to free its name. Its volumes stay.",
+        page="containers.md",
+    )
+    sweep_shm: bool = flag(
+        ENDING, "Also delete other generated files in /dev/shm that nobody uses.", page="leftovers.md#shared-memory"
+    )
+
+    devices: tuple[str, ...] = option(
+        *(GPUS, (), parsing.devices, "LIST"),
+        "Select these GPUs, in place of the job's own: indices, ranges (0-3), MIG instances (0:1), "
+        "UUIDs or their prefixes, renderD names, or all.",
+        page="gate.md#which-gpus",
+    )
+    exclude: tuple[str, ...] = option(GPUS, (), parsing.devices, "LIST", "Leave out these GPUs, written the same way.")
+    if_no_gpu: str = option(
+        *(GPUS, "fail", parsing.choice("fail", "skip"), "fail|skip"),
+        "Whether to pass a machine with no GPU hardware. A dead driver fails either way.",
+    )
+    skip_check: tuple[str, ...] = option(
+        GPUS, (), parsing.names(*CHECK_NAMES), "NAME", "Turn a health check off.", page="health.md"
+    )
+    driver_timeout: float = timeout(
+        GPUS, 90.0, "The longest wait for the driver to answer. Once it has hung, it is not asked again."
+    )
+    release_timeout: float = duration(
+        *(GPUS, 120),
+        "The longest wait for memory to come back, after a cleaning or a burn. "
+        "Unless this is given, a cleaning's wait ends sooner when none does.",
+        page="gate.md#reasons",
+    )
+
     max_used_mib: float | None = option(
-        None,
-        parsing.number("MiB", 0, 1e9),
-        "MIB",
-        f"Most memory that others may use on a fit GPU. With no limit given: {DEFAULT_MAX_USED_MIB}.",
-        "MAX_USED_MIB",
+        *(GATE, None, parsing.mebibytes, "SIZE"),
+        "The most memory in use on a fit GPU, not counting this job's own or protected processes. "
+        f"If no limit is given, it is {DEFAULT_MAX_USED_MIB} MiB.",
+        alias="MAX_USED_MIB",
     )
     max_used_percent: float | None = option(
-        None, parsing.number("%", 0, 100), "PERCENT", "The same limit, as a share of the GPU's memory."
+        *(GATE, None, parsing.number("%", 0, 100), "PERCENT"),
+        "The same limit, as a share of the GPU's memory. If both limits are given, both apply.",
     )
     min_gpus: int | None = option(
-        None, parsing.whole(1, MOST_GPUS), "N", "Pass when N GPUs are fit, and export the fit ones as the job's mask."
+        *(GATE, None, parsing.whole(1, MOST_GPUS), "N"),
+        "Pass when N GPUs are fit, and export those as the job's mask. By default all must be fit.",
+        page="gate.md#running-on-fewer-gpus",
     )
-    if_no_gpu: str = option(
-        "fail", parsing.choice("fail", "skip"), "fail|skip", "What to do on a machine with no GPU hardware."
-    )
-    warn_only: bool = switch("Report, but exit 0.")
-    devices: tuple[str, ...] = option(
-        (), parsing.devices, "LIST", "GPUs in scope, in place of the job's visible ones: indices, UUIDs, renderD names."
-    )
-    exclude: tuple[str, ...] = option((), parsing.devices, "LIST", "GPUs to leave out of scope.")
-    remove_containers: bool = switch("Also remove an ended job's container, to free its name. Volumes stay.")
-    sudo: bool = switch("Look and signal as root, through `sudo -n`.")
-    sweep_shm: bool = switch("Also delete other generated files in /dev/shm that nobody uses.")
     port: tuple[int, ...] = option(
-        (), parsing.ports, "N", "Fail if this TCP port is taken; end a leftover that has it."
+        *(GATE, (), parsing.ports, "N"),
+        "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU.",
+        page="leftovers.md#ports",
     )
-    skip_check: tuple[str, ...] = option((), parsing.names(*CHECK_NAMES), "NAME", "Turn a health check off.")
-    runner_dir: tuple[str, ...] = option((), parsing.paths, "PATH", "A runner's folder, for hooks and quarantine.")
-    quarantine_label: str = option("", parsing.label, "LABEL", "On a lasting fault, take this label off the runner.")
-    token_file: str = option("", parsing.path, "PATH", "Has the GitHub token; or set GPU_HYGIENE_GITHUB_TOKEN.")
-    webhook_file: str = option("", parsing.path, "PATH", "Has the webhook's URL; or set GPU_HYGIENE_WEBHOOK_URL.")
-    on_unhealthy: str = option("", str, "COMMAND", "On a lasting fault, run this in a shell, then look once more.")
-    on_unhealthy_timeout: float = option(120.0, parsing.timeout, "SECONDS", "Longest wait for that command.")
-    metrics: str = option("", parsing.path, "PATH", "Write a Prometheus textfile.")
-    burn: float = duration(0, "After the gate, burn the fit GPUs for this long.")
-    python: str = option("", str, "PATH", "The Python whose PyTorch burns. By default, this one.")
-    cpu: bool = switch("Burn the CPU instead, as a self-test.")
-    stagger_seconds: float = duration(0, "Start each GPU this long after the one before. All end together.")
+
+    runner_dir: tuple[str, ...] = option(
+        *(REACTIONS, (), parsing.paths, "PATH"),
+        "A runner's folder. By default it is this job's runner's or, for hooks, the working folder.",
+        page="operators.md",
+    )
+    quarantine_label: str = option(
+        *(REACTIONS, "", parsing.label, "LABEL"),
+        "On a lasting fault, take this label off the runner.",
+        page="operators.md#quarantine",
+    )
+    token_file: str = path(REACTIONS, "A file with the GitHub token for that. Or set GPU_HYGIENE_GITHUB_TOKEN.")
+    webhook_file: str = path(
+        REACTIONS,
+        "A file with the URL of a webhook that is told of lasting faults. Or set GPU_HYGIENE_WEBHOOK_URL.",
+        page="operators.md#webhook",
+    )
+    on_unhealthy: str = option(
+        *(REACTIONS, "", str, "COMMAND"),
+        "On a lasting fault, run this in sh, and then check once more.",
+        page="operators.md#lasting-faults",
+    )
+    on_unhealthy_timeout: float = timeout(REACTIONS, 120.0, "The longest wait for that command.")
+
+    burn: float = duration(BURN_AFTER_GATE, 0, "After the gate, burn the fit GPUs for this long.", page="burn.md")
+
+    stagger_seconds: float = duration(BURN, 0, "Start each GPU this long after the one before. All end together.")
     size_mb: int = option(
-        0, parsing.whole(0, 1 << 30), "MIB", "Memory to test. 0: 95% of what is free, less a reserve."
+        *(BURN, 0, parsing.whole_mebibytes, "SIZE"),
+        "The memory to test. By default, or with 0, it is 95% of what is free, less 1 GiB.",
+        short="-m",
     )
-    precision: str = option("", parsing.choice(*PRECISIONS), "NAME", f"Burn in one of: {', '.join(PRECISIONS)}.")
+    precision: str = option(
+        *(BURN, "", parsing.choice(*PRECISIONS), "NAME"),
+        f"Burn in one of {', '.join(PRECISIONS[:-1])}, or mixed for all in turns.",
+    )
     precision_plan: tuple[str, ...] = option(
-        (),
-        parsing.each_of(parsing.choice(*PRECISIONS)),
-        "LIST",
-        "Burn in these, in turn. By default, all that a GPU has.",
+        *(BURN, (), parsing.each_of(parsing.choice(*PRECISIONS)), "LIST"),
+        "Burn in several of those, one after another. By default, in all that the GPU has.",
     )
     precision_plan_seconds: tuple[float, ...] = option(
-        (), parsing.each_of(parsing.timeout), "LIST", "Seconds for each of those. By default, equal shares."
+        *(BURN, (), parsing.each_of(parsing.timeout), "LIST"),
+        "The time for each entry of the plan, in place of the total. By default they get equal shares.",
     )
     min_tflops: tuple[tuple[str, float], ...] = option(
-        (), parsing.floors(*PRECISIONS), "LIST", "Least speed: as bf16=600, or a number for the fastest precision."
+        *(BURN, (), parsing.floors(*PRECISIONS), "LIST"),
+        "The least speed, as in `bf16=600 fp8=1100`, or one number for the fastest precision.",
     )
-    all_reduce: bool = switch("End the burn with a verified all-reduce across the GPUs.")
+    all_reduce: bool = flag(BURN, "End the burn with a verified all-reduce across the GPUs.")
+    python: str = option(
+        BURN, "", str, "PATH", "The Python whose PyTorch burns; it needs nothing else. By default, the tool's own."
+    )
+    cpu: bool = flag(BURN, "Run the same worker and checks on the CPU instead, as a self-test.")
+
     hosts: tuple[str, ...] = option(
-        (), lambda text: (text,), "LIST", "Check these hosts over ssh, and not this one: user@host, gpu[01-64]."
+        *(FLEET, (), lambda text: (text,), "LIST"),
+        "Check these hosts over ssh, and not this one: user@host, gpu[01-64].",
+        page="fleet.md",
     )
-    hosts_file: str = option("", parsing.path, "PATH", "A file with more of them, such as an MPI host file.")
-    min_hosts: int | None = option(None, parsing.whole(1, 10_000), "N", "Pass when N hosts are fit.")
-    fanout: int = option(64, parsing.whole(1, 10_000), "N", "Most hosts at a time.")
-    connect_timeout: float = option(15.0, parsing.timeout, "SECONDS", "Longest wait for a host to let us in.")
-    remote_python: str = option("python3", str, "PATH", "The Python to use on those hosts.")
-    junit: str = option("", str, "PATH", "Write a JUnit XML report.")
-    json: str = option("", str, "PATH", "Write a JSON report.")
-    full_details: bool = switch("Show whole command lines and other repositories' names.")
+    hosts_file: str = path(FLEET, "A file with more hosts, such as an MPI host file.")
+    min_hosts: int | None = option(
+        FLEET, None, parsing.whole(1, 10_000), "N", "Pass when N hosts are fit. By default all must be fit."
+    )
+    fanout: int = option(
+        FLEET, 64, parsing.whole(1, 10_000), "N", "The most hosts at a time. The limit on open files may lower it."
+    )
+    connect_timeout: float = timeout(FLEET, 15.0, "The longest wait for a host to accept the login.")
+    remote_python: str = option(FLEET, "python3", str, "PATH", "The Python to use on the hosts.")
+
+    warn_only: bool = flag(REPORTS, "Report, but exit 0, as when rolling the tool out. Leftovers are still ended.")
+    junit: str = option(REPORTS, "", str, "PATH", "Write a JUnit XML report.", page="reports.md#junit")
+    json: str = option(REPORTS, "", str, "PATH", "Write a JSON report.", page="reports.md#json")
+    metrics: str = path(REPORTS, "Write a Prometheus textfile.", page="operators.md#metrics")
+    full_details: bool = flag(
+        REPORTS,
+        "Show whole command lines, with known shapes of secrets masked, and other repositories' names.",
+        travels=True,
+    )
+    debug: bool = flag(
+        REPORTS,
+        "Also show each reading, each rule's answer for each holder, each signal, and a crash's traceback.",
+        page="reports.md#debugging",
+        alias="RUNNER_DEBUG",
+        travels=True,
+    )
 
     # These are no options, but are set for Slurm's node scripts.
     fails_only_on_lasting_fault = False
@@ -174,7 +251,9 @@ class Settings(Declared):
 
 
 class BurnSettings(Settings):
-    seconds: float = option(5.0, parsing.timeout, "SECONDS", "How long to burn.")
+    """The options of `burn`, which has a length of its own."""
+
+    seconds: float = timeout(BURN, 5.0, "How long `burn` loads each GPU, shared among the precisions.", short="-t")
 
     @property
     def burn_seconds(self) -> float:
@@ -182,36 +261,9 @@ class BurnSettings(Settings):
 
 
 class LaunchSettings(Declared):
-    timeout: float = duration(0, "Stop the ranks after this long, and exit 124. 0: never.")
-    grace: float = duration(10, "Longest wait between SIGTERM and SIGKILL.", "PD_RUN_TIMEOUT")
-    prefix: bool = switch("Begin each line of output with its rank.")
-    junit: str = option("", str, "PATH", "Write a JUnit XML report, with a case for each rank.")
+    """The options of `launch`."""
 
-
-def options_of(kind: type) -> list[Option]:
-    return [each for base in reversed(kind.__mro__) for each in vars(base).values() if isinstance(each, Option)]
-
-
-def load(kind: type[S], given: Mapping[str, str], environ: Mapping[str, str]) -> S:
-    """The first value that is not empty wins: the command line's, the variable's, its alias's."""
-    values, options = {}, options_of(kind)
-    switches = {each.switch for each in options}
-    for each in options:
-        # As after `--protect $UNSET --dry-run`, which would otherwise be no dry run.
-        if switches.intersection(given.get(each.name, "").splitlines()):
-            raise UsageError(f"{each.switch} needs a value, but is followed by another option")
-        sources: tuple[tuple[str, str], ...] = (
-            (each.switch, given.get(each.name, "")),
-            (each.variable, environ.get(each.variable, "")),
-            (each.alias, environ.get(each.alias, "")),
-        )
-        if each.name == "protect":  # a job adds to what its runner's operator protects
-            sources = ((" or ".join(s for s, text in sources if text), "\n".join(text for _, text in sources)),)
-        for source, text in sources:
-            if text := text.strip():
-                try:
-                    values[each.name] = each.parse(text)
-                except ValueError as error:
-                    raise UsageError(f"{source} cannot be {text!r}: {error}") from None
-                break
-    return kind(**values)
+    timeout: float = duration(LAUNCH, 0, "Stop the ranks after this long, and exit 124.", page="launch.md")
+    grace: float = duration(LAUNCH, 10, "The longest wait between SIGTERM and SIGKILL.", alias="PD_RUN_TIMEOUT")
+    prefix: bool = flag(LAUNCH, "Begin each line of output with `[rank N]`.")
+    junit: str = option(LAUNCH, "", str, "PATH", "Write a JUnit XML report, with a case for each rank.")

@@ -6,9 +6,11 @@ import os
 import sys
 from contextlib import closing
 
+from ci_gpu.config.commands import RUN
 from ci_gpu.config.settings import Settings
 from ci_gpu.demo.node import DemoNode
 from ci_gpu.pipeline import stages
+from ci_gpu.pipeline.verdict import verdict_on
 from ci_gpu.report.compose import compose
 from ci_gpu.report.formats.console import Progress, emit
 from ci_gpu.report.publish import publish
@@ -27,7 +29,7 @@ def show() -> int:
     emit(sys.stdout, INTRODUCTION.splitlines())
     with closing(DemoNode()) as node:
         with closing(Progress()) as progress:
-            state = stages.run("run", settings, environ, node, progress)
-        status = publish(compose(state, settings, environ, "demo-node"), settings, environ)
+            state = stages.run(RUN, settings, environ, node, progress)
+        status = publish(compose(state, verdict_on(state, settings, environ), settings, "demo-node"), settings, environ)
         emit(sys.stdout, ["", f"Still running: {', '.join(node.running())}."])
     return status

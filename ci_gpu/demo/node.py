@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
-from ci_gpu.model.findings import Problem
+from ci_gpu.model.findings import Finding
 from ci_gpu.model.gpu import MIB, NVIDIA, UVM_FILE, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process, Registration, Visibility
 from ci_gpu.model.process_table import ProcessTable
@@ -61,7 +61,7 @@ class DemoNode:
     is_real = False
 
     def __init__(self) -> None:
-        self.problems: list[Problem] = []
+        self.problems: list[Finding] = []
         self._children: list[subprocess.Popen[bytes]] = []
         self._died: dict[int, float] = {}
         for part in CAST:

@@ -6,12 +6,12 @@ import json
 import math
 import re
 from functools import cache
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.shell import MOST_BYTES
 from ci_gpu.fleet.ssh import SSH_FAILED, Exchange
-from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import Report, Stage, sanitised
 from ci_gpu.report import redact
 
@@ -19,62 +19,66 @@ NOT_FOUND = 127
 NEEDS_PYTHON = "Install Python 3.9 or newer there, or name one with --remote-python."
 
 
+class _NoReport(NamedTuple):
+    """Why a host has no report. The headline is the same for like hosts, and what ssh said may name the host."""
+
+    code: Code
+    headline: str
+    remedy: str = ""
+    said: str = ""
+
+
 def report_of(host: str, exchange: Exchange, command: str) -> Report:
     seconds = round(max(exchange.ended - exchange.began, 0), 3) if exchange.began else 0
     try:
         report = _answer(exchange.answer.decode()) if exchange.answer and not exchange.flooded else _silence(exchange)
     except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
-        report = Finding("ssh", Level.ERROR, "Its answer cannot be understood.", "Run the check on that host by hand.")
-    if isinstance(report, Finding):
-        report = Report(
-            command, host, Status.FAILED, Reason.NONE, 1, report.message, stages=(Stage(command, seconds, (report,)),)
-        )
+        report = _NoReport(Code.HOST_ANSWER, "Its answer cannot be understood.", "Run the check on that host by hand.")
+    if isinstance(report, _NoReport):
+        level = Level.SKIPPED if report.code is Code.CANCELLED else Level.ERROR
+        name = {Code.HOST_PYTHON: "python", Code.HOST_OPTIONS: "options"}.get(report.code, "ssh")
+        finding = Finding(report.code, name, level, f"{report.headline} {report.said}".strip(), report.remedy)
+        stages = (Stage(command, seconds, (finding,)),)
+        report = Report(command, host, Status.FAILED, Reason.NONE, 1, report.headline, stages=stages)
     done: Report = sanitised(report._replace(host=host, hosts=(), seconds=seconds))
     return done
 
 
-def _answer(line: str) -> Report | Finding:
+def _answer(line: str) -> Report | _NoReport:
     kind, _, rest = line.partition(" ")
     if kind == TOO_OLD:
-        return Finding("python", Level.ERROR, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
+        return _NoReport(Code.HOST_PYTHON, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
     if kind == REFUSED:
-        return Finding("options", Level.ERROR, f"The options do not fit it: {str(json.loads(rest))[:500]}.")
+        return _NoReport(Code.HOST_OPTIONS, "The options do not fit it.", said=f"{str(json.loads(rest))[:500]}.")
     report: Report = _revive(json.loads(line), Report)
     if not report.stages:
         raise ValueError
     return report
 
 
-def _silence(exchange: Exchange) -> Finding:
+def _silence(exchange: Exchange) -> _NoReport:
     said = redact.mask(b" ".join(list(exchange.last_words)[-2:]).decode(errors="replace").strip())
     if exchange.flooded:
-        return Finding("ssh", Level.ERROR, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
+        return _NoReport(Code.HOST_ANSWER, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
     if exchange.dead_gateway:
-        message = f"Its gateway, {exchange.dead_gateway}, failed. {said}".strip()
-        return Finding(
-            "ssh", Level.ERROR, message, "Check that the gateway is up, and that its Python has ClusterShell."
-        )
+        remedy = "Check that the gateway is up, and that its Python has ClusterShell."
+        return _NoReport(Code.HOST_UNREACHABLE, f"Its gateway, {exchange.dead_gateway}, failed.", remedy, said)
     if exchange.timed_out and exchange.greeted:
-        return Finding("ssh", Level.ERROR, "It hung during the check.", "Look in its kernel log, then reboot it.")
+        return _NoReport(Code.HOST_HUNG, "It hung during the check.", "Look in its kernel log, then reboot it.")
     if exchange.timed_out:
-        message = f"It gave no answer within --connect-timeout. {said}".strip()
-        return Finding("ssh", Level.ERROR, message, "Check that it is up, and that a login there does not hang.")
+        remedy = "Check that it is up, and that a login there does not hang."
+        return _NoReport(Code.HOST_UNREACHABLE, "It gave no answer within --connect-timeout.", remedy, said)
     if not exchange.ended:
-        return Finding(
-            "ssh", Level.SKIPPED, "It had not answered when the run was cancelled, so what it did is not known."
-        )
+        return _NoReport(Code.CANCELLED, "It had not answered when the run was cancelled, so what it did is not known.")
     if exchange.dropped:
         remedy = "If it is behind a jump host, lower --fanout, or give that host a ControlMaster."
-        return Finding("ssh", Level.ERROR, f"It cannot be reached: {said}", remedy)
+        return _NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
     if exchange.status == SSH_FAILED:
-        return Finding(
-            "ssh", Level.ERROR, f"It cannot be reached: {said}", "Check that `ssh -oBatchMode=yes HOST` works."
-        )
+        remedy = "Check that `ssh -oBatchMode=yes HOST` works."
+        return _NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
     if exchange.status == NOT_FOUND or (not exchange.greeted and re.search("(?i)not found|no such file", said)):
-        return Finding("python", Level.ERROR, f"It has no Python: {said}", NEEDS_PYTHON)
-    return Finding(
-        "ssh", Level.ERROR, f"The check ended with exit status {exchange.status} and no report. {said}".strip()
-    )
+        return _NoReport(Code.HOST_PYTHON, "It has no Python.", NEEDS_PYTHON, said)
+    return _NoReport(Code.HOST_ANSWER, f"The check ended with exit status {exchange.status} and no report.", said=said)
 
 
 def _revive(data: Any, kind: Any) -> Any:

@@ -8,12 +8,13 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
+from ci_gpu.config.commands import Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.fleet import caller, hosts, payload, ssh
 from ci_gpu.fleet.answers import report_of
-from ci_gpu.model.findings import Finding, Level, Status, worst
+from ci_gpu.gate.verdict import decide
+from ci_gpu.model.findings import Code, Finding, Level, Status, worst
 from ci_gpu.model.report import Report, Stage, sanitised
-from ci_gpu.pipeline.run_state import KILL, PREFLIGHT, STAGES
 from ci_gpu.report import text
 from ci_gpu.report.formats.console import Progress
 from ci_gpu.util import cancelling, programs
@@ -22,8 +23,8 @@ from ci_gpu.util.errors import UsageError
 SCAN_SLACK = 5.0  # seconds that a host may take, beyond its waits
 
 
-def check(command: str, settings: Settings) -> Report:
-    if settings.after_job or (settings.burn and command == "run"):
+def check(command: Command, settings: Settings) -> Report:
+    if settings.after_job or (settings.burn and command.may_burn_after_gate):
         raise UsageError("--burn and --after-job work on this host only")
     names = hosts.read(settings.hosts, settings.hosts_file)
     needed = settings.min_hosts or len(names)
@@ -32,63 +33,64 @@ def check(command: str, settings: Settings) -> Report:
     if not (program := shutil.which("ssh") or programs.find("ssh")):
         raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
     exchanges, began, cancelled = {name: ssh.Exchange() for name in names}, time.monotonic(), False
-    waits = settings.longest_cleaning if KILL in STAGES[command] else 0
+    waits = settings.longest_cleaning if command.ends_leftovers else 0
     try:
         with cancelling.cancellable(), closing(Progress()) as progress:
             request = ssh.RemoteRequest(
                 *(program, payload.command(settings.remote_python)),
-                payload.pack(command, settings, caller.our_job(os.environ)),
+                payload.pack(command.name, settings, caller.our_job(os.environ)),
                 connect_timeout=settings.connect_timeout,
                 work_timeout=settings.driver_timeout + waits + SCAN_SLACK,
             )
             ssh.visit(exchanges, request, settings.fanout, progress)
     except cancelling.Cancelled:
         cancelled = True
-    reports = [report_of(name, exchanges.pop(name), command) for name in names]
+    reports = [report_of(name, exchanges.pop(name), command.name) for name in names]
     report = _combine(command, reports, needed, cancelled, settings.warn_only).adding(_left_out(command, settings))
     done: Report = sanitised(report._replace(seconds=round(time.monotonic() - began, 3)))
     return done._replace(hosts=tuple(reports))
 
 
-def _left_out(command: str, settings: Settings) -> list[Finding]:
+def _left_out(command: Command, settings: Settings) -> list[Finding]:
     """These may come from a runner's variables, which are meant for its own node, so they are no wrong usage."""
-    names = ("metrics", *(("quarantine_label", "on_unhealthy", "webhook_file") if command == "run" else ()))
+    names = ("metrics", *(("quarantine_label", "on_unhealthy", "webhook_file") if command.quarantines else ()))
     switches = (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name))
-    return [Finding(each, Level.WARNING, f"{each} is for this host only, and was left out.") for each in switches]
+    return [
+        Finding(Code.OPTION_LEFT_OUT, each, Level.WARNING, f"{each} is for this host only, and was left out.")
+        for each in switches
+    ]
 
 
-def _combine(command: str, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
-    fit = [report.host for report in reports if report.status != Status.FAILED]
-    passed, killed = len(fit) >= needed and not cancelled, sum(report.killed for report in reports)
-    code = cancelling.EXIT_STATUS if cancelled else int(PREFLIGHT in STAGES[command] and not passed and not warn_only)
-    degraded = any(report.status in (Status.FAILED, Status.DEGRADED) for report in reports)
-    headline = (
-        f"{len(fit)} of {text.count(len(reports), 'host')} {'is' if 1 in (len(fit), len(reports)) else 'are'} fit."
+def _combine(command: Command, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
+    fit, killed = [report.host for report in reports if report.ok], sum(report.killed for report in reports)
+    verdict = decide(
+        passed=len(fit) >= needed,
+        degraded=any(report.status in (Status.FAILED, Status.DEGRADED) for report in reports),
+        ended_something=any(report.killed or report.status is Status.CLEANED for report in reports),
+        cancelled=cancelled,
+        may_fail=command.gates and not warn_only,
     )
+    sentences = ["Cancelled."] * cancelled + [text.how_many_are_fit(len(fit), len(reports), "host")]
+    sentences += [f"Ended {text.count(killed, 'process')}."] if killed else []
     return Report(
-        command,
-        os.uname().nodename,
-        Status.FAILED if not passed else Status.DEGRADED if degraded else Status.CLEANED if killed else Status.CLEAN,
-        worst(report.reason for report in reports),
-        code,
-        ("Cancelled. " if cancelled else "")
-        + headline
-        + (f" Ended {text.count(killed, 'process')}." if killed else ""),
+        *(command.name, os.uname().nodename, verdict.status, worst(report.reason for report in reports)),
+        *(verdict.exit_status, " ".join(sentences)),
         killed=killed,
         freed_mib=sum(report.freed_mib for report in reports),
         clean_hosts=tuple(fit),
-        stages=tuple(_stage(report, Level.ERROR if code == 1 else Level.WARNING) for report in reports),
+        stages=tuple(_stage(report, verdict.blocking_level) for report in reports),
     )
 
 
-def _stage(report: Report, level: Level) -> Stage:
-    """All of a host's findings, under its name."""
-    remedy = "We cannot set that there: start the job's work on that host with it."
-    masks = [Finding("mask", Level.WARNING, f"Its fit GPUs are {n}={v}", remedy) for n, v in report.exported.items()]
+def _stage(report: Report, blocking_level: Level) -> Stage:
+    """Gives all of a host's findings, under its name."""
+    remedy = "No mask can be set there from here: start the job's work on that host with it."
+    masks = [
+        Finding(Code.HOST_MASK, "mask", Level.WARNING, f"Its fit GPUs are {name}={value}", remedy)
+        for name, value in report.exported.items()
+    ]
     findings = (
-        finding._replace(
-            level=level if finding.level == Level.ERROR else finding.level, message=f"{report.host}: {finding.message}"
-        )
+        finding._replace(level=blocking_level if finding.level is Level.ERROR else finding.level, host=report.host)
         for stage in report.adding(masks).stages
         for finding in stage.findings
     )

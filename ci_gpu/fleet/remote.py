@@ -10,7 +10,9 @@ from collections.abc import Collection
 from contextlib import closing
 from typing import NoReturn
 
-from ci_gpu.config.settings import Settings, load
+from ci_gpu.config.commands import COMMANDS
+from ci_gpu.config.options import load, options_of
+from ci_gpu.config.settings import Settings
 from ci_gpu.fleet.caller import Caller, visited
 from ci_gpu.model.findings import Level
 from ci_gpu.model.gpu import Inventory
@@ -18,6 +20,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.model.report import Report
 from ci_gpu.pipeline import stages
 from ci_gpu.pipeline.node import ThisHost, Waiting
+from ci_gpu.pipeline.verdict import verdict_on
 from ci_gpu.report.compose import compose
 from ci_gpu.report.formats import json_file
 from ci_gpu.util import cancelling
@@ -27,14 +30,12 @@ MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
 ORDER = "order.json"
 PROTECT = "GPU_HYGIENE_PROTECT"
 MOST_ROWS = 100
-TRAVELLING = (
-    *("scope", "protect", "leftover", "dry_run", "term_grace", "kill_wait", "release_timeout", "wait_busy"),
-    *("driver_timeout", "max_used_mib", "max_used_percent", "min_gpus", "if_no_gpu", "devices", "exclude"),
-    *("remove_containers", "sudo", "sweep_shm", "port", "skip_check", "full_details"),
-)
+TRAVELLING = frozenset(each.name for each in options_of(Settings) if each.travels)
 
 
 class _VisitedHost(ThisHost):
+    """This host, on which we count as a step of the calling job."""
+
     def __init__(self, settings: Settings, caller: Caller | None) -> None:
         super().__init__(settings)
         self._caller = caller
@@ -52,8 +53,9 @@ def main() -> NoReturn:
         own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
         settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
         with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
-            state = stages.run(order["command"], settings, os.environ, node, lambda _: None)
-        answer = json.dumps(json_file.plain(_trimmed(compose(state, settings, os.environ, os.uname().nodename))))
+            state = stages.run(COMMANDS[order["command"]], settings, os.environ, node, lambda _: None)
+        report = compose(state, verdict_on(state, settings, os.environ), settings, os.uname().nodename)
+        answer = json.dumps(json_file.plain(_trimmed(report)))
     except UsageError as error:
         answer = f"{REFUSED} {json.dumps(str(error))}"
     try:
@@ -63,7 +65,7 @@ def main() -> NoReturn:
 
 
 def _trimmed(report: Report) -> Report:
-    """To stay within what the caller accepts."""
+    """Cuts the report down to a size that the caller accepts."""
     stages = tuple(
         stage._replace(
             findings=tuple(
@@ -74,4 +76,4 @@ def _trimmed(report: Report) -> Report:
         else stage
         for stage in report.stages
     )
-    return report._replace(processes=report.processes[:MOST_ROWS], stages=stages)
+    return report._replace(processes=report.processes[:MOST_ROWS], stages=stages, debug=report.debug[: 10 * MOST_ROWS])

@@ -17,9 +17,12 @@ from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.evidence import Earlier
+from ci_gpu.ownership.judge import Ownership
 
 
 class Assessment(NamedTuple):
+    """One scan, with who holds the selected GPUs, what is to be ended, and which GPUs are fit."""
+
     inventory: Inventory
     selection: GpuSelection
     table: ProcessTable
@@ -32,6 +35,7 @@ class Assessment(NamedTuple):
     runners: int
     own_runner: str  # its folder, if we see it
     taken_ports: frozenset[int]
+    ownership: Ownership  # for --debug, which asks it again
     running_since: float  # with --sweep-shm: what is younger than this may be a running job's
 
     @property
@@ -79,5 +83,6 @@ def judge(
         runners=sum(len(agents) for system, agents in jobs.agents.items() if system.one_job_at_a_time),
         own_runner=next((registration(job.agent).root for job in jobs.own if job.agent), ""),
         taken_ports=ports,
+        ownership=selector.ownership,
         running_since=selector.ownership.oldest_running_work() if settings.sweep_shm else 0,
     )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ci_gpu.host import container_facts, containers
 from ci_gpu.host.docker_socket import docker_socket
-from ci_gpu.model.findings import Problem
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.process import Container
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.util import programs
@@ -26,7 +26,9 @@ Command = tuple[str, ...]
 
 
 class Engines:
-    def __init__(self, sudo: bool, with_stopped: bool, problems: list[Problem]) -> None:
+    """It remembers what each engine has said, so that a later scan asks only about new containers."""
+
+    def __init__(self, sudo: bool, with_stopped: bool, problems: list[Finding]) -> None:
         self._sudo, self._with_stopped, self._problems = sudo, with_stopped, problems
         self._described: dict[tuple[str, int], Container | None] = {}  # by id, and the start of its first process
         self._listed: dict[str, set[str]] = {}  # ids, by engine
@@ -106,7 +108,8 @@ class Engines:
                 remedy = (
                     f"Check that `{engine} ps` works as this user; add the user to the engine's group, or use --sudo."
                 )
-                if (problem := Problem(engine, message.rstrip(".?") + ".", remedy)) not in self._problems:
+                problem = Finding(Code.ENGINE_SILENT, engine, Level.WARNING, message.rstrip(".?") + ".", remedy)
+                if problem not in self._problems:
                     self._problems.append(problem)
 
 

@@ -61,21 +61,86 @@ class Fault(NamedTuple):
     may_be_set_up: bool = False  # the job may just not have been given a GPU
 
 
-class Problem(NamedTuple):
-    name: str
-    message: str
-    remedy: str
+class Code(Word):
+    """What kind of finding it is. Unlike a message, a code never changes, and the manual has a row for each."""
+
+    SELECTION = "selection"
+    MASK_PROBLEM = "mask-problem"
+    NOTHING_TO_END = "nothing-to-end"
+    ENDED = "ended"
+    LEAKED = "leaked"
+    WOULD_END = "would-end"
+    KEEPS_COMING_BACK = "keeps-coming-back"
+    SURVIVOR_STUCK = "survivor-stuck"
+    SURVIVOR_ZOMBIE = "survivor-zombie"
+    SURVIVOR_IN_POD = "survivor-in-pod"
+    SURVIVOR_NO_PERMISSION = "survivor-no-permission"
+    SURVIVOR_SLOW = "survivor-slow"
+    ENGINE_SILENT = "engine-silent"
+    ENGINE_FAILED = "engine-failed"
+    SUDO_REFUSED = "sudo-refused"
+    MPS_FAILED = "mps-failed"
+    MEMORY_BACK = "memory-back"
+    GPU_FIT = "gpu-fit"
+    GPU_BUSY = "gpu-busy"
+    GPU_STRANDED = "gpu-stranded"
+    DRIVER_FAULT = "driver-fault"
+    HARDWARE_FAULT = "hardware-fault"
+    UNOWNED_MEMORY = "unowned-memory"
+    TOO_FEW_GPUS = "too-few-gpus"
+    NO_GPU_SELECTED = "no-gpu-selected"
+    NO_GPU = "no-gpu"
+    CHECK_PASSED = "check-passed"
+    CHECK_SKIPPED = "check-skipped"
+    CHECK_WARNED = "check-warned"
+    CHECK_FAILED = "check-failed"
+    PORT_FREE = "port-free"
+    PORT_TAKEN = "port-taken"
+    SHM_DELETED = "shm-deleted"
+    SHM_UNUSED = "shm-unused"
+    SHM_FULL = "shm-full"
+    ON_UNHEALTHY_RAN = "on-unhealthy-ran"
+    QUARANTINED = "quarantined"
+    RESTORED = "restored"
+    WEBHOOK_TOLD = "webhook-told"
+    REACTION_FAILED = "reaction-failed"
+    BURN_PASSED = "burn-passed"
+    BURN_FAILED = "burn-failed"
+    BURN_SKIPPED = "burn-skipped"
+    BURN_LOG = "burn-log"
+    HOST_UNREACHABLE = "host-unreachable"
+    HOST_HUNG = "host-hung"
+    HOST_PYTHON = "host-python"
+    HOST_OPTIONS = "host-options"
+    HOST_ANSWER = "host-answer"
+    HOST_MASK = "host-mask"
+    OPTION_LEFT_OUT = "option-left-out"
+    RANK_EXITED = "rank-exited"
+    RANK_FAILED = "rank-failed"
+    RANK_STOPPED = "rank-stopped"
+    RANK_SURVIVORS = "rank-survivors"
+    WRITE_FAILED = "write-failed"
+    NOT_RUN = "not-run"
+    CANCELLED = "cancelled"
+    INTERNAL_ERROR = "internal-error"
 
 
 class Finding(NamedTuple):
     """One thing that a report says."""
 
-    name: str
+    code: Code
+    name: str  # tells it from others of its kind, as JUnit's name of a case
     level: Level
     message: str
     remedy: str = ""
     reason: Reason = Reason.NONE
+    host: str = ""  # in a fleet's report, the host or hosts that it is from
+
+    @property
+    def statement(self) -> str:
+        """Its message, after any host."""
+        return f"{self.host}: {self.message}" if self.host else self.message
 
     @property
     def text(self) -> str:
-        return f"{self.message} {self.remedy}".strip()
+        return f"{self.statement} {self.remedy}".strip()

@@ -6,17 +6,24 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, NamedTuple, Optional
 
+from ci_gpu import __version__
 from ci_gpu.model.findings import Finding, Level, Reason, Status
 from ci_gpu.util.sanitise import sanitise
 
+FORMAT_VERSION = 1  # of the JSON report; it goes up when a field is removed or changes its meaning
+
 
 class Stage(NamedTuple):
+    """What one stage found, or in a fleet's report one host."""
+
     name: str
     seconds: float
     findings: tuple[Finding, ...]
 
 
 class GpuRow(NamedTuple):
+    """One GPU. A size that could not be read is None."""
+
     id: str
     vendor: str
     model: str
@@ -32,10 +39,12 @@ class GpuRow(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return "fit" if self.fit else f"not fit: {self.reason or 'unproven'}" if self.in_scope else "not in scope"
+        return "fit" if self.fit else f"not fit: {self.reason or 'unproven'}" if self.in_scope else "not selected"
 
 
 class ProcessRow(NamedTuple):
+    """One process or container, as it was first found, and what became of it."""
+
     pid: int
     parent: int
     user: str
@@ -54,6 +63,8 @@ class ProcessRow(NamedTuple):
 
 
 class BurnRow(NamedTuple):
+    """One device's burn."""
+
     device: str
     ok: bool
     tflops: Mapping[str, float]  # by precision
@@ -64,6 +75,8 @@ class BurnRow(NamedTuple):
 
 
 class Report(NamedTuple):
+    """All that a command has to say."""
+
     command: str
     host: str
     status: Status
@@ -84,8 +97,17 @@ class Report(NamedTuple):
     clean_hosts: tuple[str, ...] = ()
     hosts: tuple[Report, ...] = ()
     seconds: float = 0
+    debug: tuple[str, ...] = ()
+    version: int = FORMAT_VERSION
+    tool_version: str = __version__
+
+    @property
+    def ok(self) -> bool:
+        """Whether enough GPUs, or hosts, are fit. `status`, `clean` and --warn-only exit 0 even if not."""
+        return self.status is not Status.FAILED
 
     def adding(self, findings: Iterable[Finding]) -> Report:
+        """Gives the report with these findings in its last stage. They do not change its verdict."""
         *earlier, last = self.stages
         return self._replace(stages=(*earlier, last._replace(findings=last.findings + sanitised(tuple(findings)))))
 
@@ -95,7 +117,7 @@ class Report(NamedTuple):
 
 
 def sanitised(value: Any) -> Any:
-    """The same value, with every string in it made safe."""
+    """Gives the same value, with every string in it made safe."""
     if isinstance(value, str) and not isinstance(value, Enum):
         return sanitise(value)
     if isinstance(value, dict):

@@ -11,8 +11,8 @@ from ci_gpu.ownership import signs
 from ci_gpu.ownership.ci import is_from_ci, job_link
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Clue, Earlier, Evidence, Judgement, Kind, TreeKey, rule_name
-from ci_gpu.ownership.proofs import prove
-from ci_gpu.ownership.protections import protection
+from ci_gpu.ownership.proofs import each_proof, prove
+from ci_gpu.ownership.protections import each_protection, protection
 from ci_gpu.ownership.tree import Tree, logged_job, tree_of
 from ci_gpu.ownership.unproven import UNPROVEN
 
@@ -35,6 +35,18 @@ class Ownership:
         if evidence := protection(container, self.context):
             return Judgement(Kind.PROTECTED, evidence, tree=container.id)
         return self._of_tree(container)
+
+    def answers(self, subject: Process | Container) -> dict[str, dict[str, bool]]:
+        """Asks every rule that applies to the subject, and not only up to the first that holds."""
+        context = self.context
+        protections = {rule_name(rule): bool(clue) for rule, clue in each_protection(subject, context)}
+        if isinstance(subject, Process):
+            subject = context.separate_container(subject) or self._top(context.ancestry(subject))
+        tree = self._proved_tree(subject)
+        found = {"protections": protections, "proofs": {name: bool(o) for name, o in each_proof(subject, context)}}
+        for kind, rules in signs.SIGNS_OF_USE if tree.proof else UNPROVEN:
+            found[kind.value] = {rule_name(rule): bool(rule(tree, context)) for rule in rules}
+        return found
 
     def oldest_running_work(self) -> float:
         """Gives the start of the oldest thing that a running job may still be at work in, our own command aside."""
@@ -80,14 +92,17 @@ class Ownership:
     def _of_tree(self, subject: Process | Container) -> Judgement:
         key = subject.pid if isinstance(subject, Process) else subject.id
         if key not in self._of_trees:
-            tree = tree_of(subject, self.context)
-            if proof := prove(subject, self.context):
-                tree = tree._replace(proof=proof[0], origin=proof[1])
+            tree = self._proved_tree(subject)
             kind, evidence = self._classify(tree)
             own = evidence.clue.own if kind is Kind.LIVE else self._is_from_our_finished_job(tree)
             ids = frozenset(each.value for each in tree.ids)
             self._of_trees[key] = Judgement(kind, evidence, self._link(tree, own), own, key, ids)
         return self._of_trees[key]
+
+    def _proved_tree(self, subject: Process | Container) -> Tree:
+        """Gives its tree, with the proof of its origin if there is one."""
+        tree, proof = tree_of(subject, self.context), prove(subject, self.context)
+        return tree._replace(proof=proof[0], origin=proof[1]) if proof else tree
 
     def _classify(self, tree: Tree) -> tuple[Kind, Evidence]:
         """A leftover is a tree that has a proof, and no sign of use."""

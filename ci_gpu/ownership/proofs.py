@@ -6,6 +6,8 @@ sshd or a person started it, whatever variables it carries. A container needs on
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.ci import SYSTEMS
 from ci_gpu.ownership.ci.listener import in_work_folder, registration
@@ -197,10 +199,14 @@ FOR_A_PROCESS = (finished_job, job_cgroup, job_id, orphaned_worker, orphan_in_un
 FOR_A_CONTAINER = (ci_label, ci_network, work_folder_mount, container_job_id)
 
 
+def each_proof(subject: Process | Container, context: Context) -> Iterator[tuple[str, Origin | None]]:
+    """Tries the proofs in order, and gives each one's name and answer."""
+    if isinstance(subject, Container):
+        return ((rule_name(proof), proof(subject, context)) for proof in FOR_A_CONTAINER)
+    return ((rule_name(proof), proof(subject, context)) for proof in FOR_A_PROCESS)
+
+
 def prove(subject: Process | Container, context: Context) -> tuple[Evidence, Origin] | None:
     """Gives the first proof that holds."""
-    if isinstance(subject, Container):
-        found = ((rule_name(proof), proof(subject, context)) for proof in FOR_A_CONTAINER)
-    else:
-        found = ((rule_name(proof), proof(subject, context)) for proof in FOR_A_PROCESS)
-    return next(((Evidence(name, Clue(pid_of(subject))), origin) for name, origin in found if origin), None)
+    answers = each_proof(subject, context)
+    return next(((Evidence(name, Clue(pid_of(subject))), origin) for name, origin in answers if origin), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.context import Context
@@ -53,14 +53,22 @@ OF_A_PROCESS = (pid_1, this_tool, ci_agent, container_shim, gpu_daemon, display_
 OF_A_CONTAINER_AND_ALL_IN_IT: tuple[Callable[[Container, Context], bool], ...] = (keep_label, protect_option)
 
 
-def protection(subject: Process | Container, context: Context) -> Evidence | None:
+def each_protection(
+    subject: Process | Container, context: Context
+) -> Iterator[tuple[Callable[..., bool], Clue | None]]:
+    """Tries the rules in order, and gives each with what it saw."""
     if isinstance(subject, Container):
-        rules = (home_container, *OF_A_CONTAINER_AND_ALL_IN_IT)
-        return next((Evidence(rule_name(rule)) for rule in rules if rule(subject, context)), None)
-    if own_rule := next((rule for rule in OF_A_PROCESS if rule(subject, context)), None):
-        return Evidence(rule_name(own_rule), Clue(subject.pid))
-    if named := next((each for each in context.table.lineage(subject) if protect_option(each, context)), None):
-        return Evidence(rule_name(protect_option), Clue(named.pid))
-    container = context.table.container_of(subject)
-    found = (rule for rule in OF_A_CONTAINER_AND_ALL_IN_IT if container and rule(container, context))
-    return next((Evidence(rule_name(rule)) for rule in found), None)
+        container: Container | None = subject
+        yield home_container, Clue() if home_container(subject, context) else None
+    else:
+        container = context.table.container_of(subject)
+        yield from ((rule, Clue(subject.pid) if rule(subject, context) else None) for rule in OF_A_PROCESS)
+        named = (each for each in context.table.lineage(subject) if protect_option(each, context))
+        yield protect_option, next((Clue(each.pid) for each in named), None)
+    for rule in OF_A_CONTAINER_AND_ALL_IN_IT if container else ():
+        yield rule, Clue() if container and rule(container, context) else None
+
+
+def protection(subject: Process | Container, context: Context) -> Evidence | None:
+    """Gives the first rule that protects the subject."""
+    return next((Evidence(rule_name(rule), clue) for rule, clue in each_protection(subject, context) if clue), None)

@@ -21,7 +21,7 @@ SAMPLE_EVERY = 0.25  # seconds
 def burn(session: Session, assessment: Assessment | None) -> None:
     """Without a `assessment`, only the self-test on the CPU."""
     settings, state = session.settings, session.state
-    alone = state.command == "burn"
+    alone = state.command.only_burns
     if not alone and (settings.dry_run or not (assessment and assessment.enough and not assessment.taken_ports)):
         return
     statuses = [] if settings.cpu or not assessment else assessment.statuses if alone else assessment.fit
@@ -36,24 +36,26 @@ def burn(session: Session, assessment: Assessment | None) -> None:
             Program(command, plan.environment([t.gpu] if t.gpu else [], assessment, session.environ)) for t in running
         ]
         Workers(running, settings, together=False).run(programs, watch.tick)
-    collective = _all_reduce(session, assessment, [result for result in running if not result.failures], watch)
+    rank_count, failed = _all_reduce(session, assessment, [result for result in running if not result.failures], watch)
     watch.until_memory_is_back()
     for result, failures in [
         (result, verdict.failures(result, running, settings, bool(assessment and assessment.table.visibility.complete)))
         for result in running
     ]:
         result.failures += failures
-    state.burned = Burned(tuple(results), collective, assessment and _judged(assessment, results, alone))
+    state.burned = Burned(tuple(results), rank_count, failed, assessment and _judged(assessment, results, alone))
 
 
-def _all_reduce(session: Session, assessment: Assessment | None, results: Sequence[BurnResult], watch: _Watch) -> int:
-    """Gives the number of ranks that took part."""
+def _all_reduce(
+    session: Session, assessment: Assessment | None, results: Sequence[BurnResult], watch: _Watch
+) -> tuple[int, bool]:
+    """Gives the number of ranks that took part, and whether any failed."""
     gpus = [result.gpu for result in results if result.gpu]
     size = 2 * len(results) if session.settings.cpu else len(gpus)
     # NCCL joins neither MIG instances nor vendors.
     joinable = all(gpu.instance is None and gpu.vendor == gpus[0].vendor for gpu in gpus)
     if not (session.settings.all_reduce and size > 1 and joinable):
-        return 0
+        return 0, False
     pinned = plan.environment(gpus, assessment, session.environ)
     local = ranks.environments(size, {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(size)))})
     command = plan.command(session.settings, all_reduce=True)
@@ -68,7 +70,7 @@ def _all_reduce(session: Session, assessment: Assessment | None, results: Sequen
             cause = f"the all-reduce failed: {failed[0].failures[0].cause}"
             result.failures.append(Fault(cause, "Check NVLink or PCIe between the GPUs, with NCCL_DEBUG=INFO."))
             result.log.extend(failed[0].log)
-    return size
+    return size, bool(failed)
 
 
 def _judged(assessment: Assessment, results: Sequence[BurnResult], alone: bool) -> Assessment:

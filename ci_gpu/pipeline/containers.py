@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.model.findings import Problem
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.pipeline.run_state import BY_ENGINE, ContainerEnding, Ending
 from ci_gpu.pipeline.session import Session
@@ -21,6 +21,8 @@ def new_container_targets(session: Session, assessment: Assessment) -> list[Cont
 
 
 class Stopping:
+    """The containers that their engines are stopping or removing in one round."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._under_way: list[tuple[ContainerHolder, list[Holder], Callable[[], Disposal | None]]] = []
@@ -57,6 +59,8 @@ class Stopping:
             if disposal.complaint:
                 message = f"The engine could not do all that we asked with container {name}: {disposal.complaint}."
                 remedy = "Check the engine, then stop and remove the container by hand."
-                self._session.node.problems.append(Problem(f"container {name}", message, remedy))
+                self._session.node.problems.append(
+                    Finding(Code.ENGINE_FAILED, f"container {name}", Level.WARNING, message, remedy)
+                )
             if disposal.stopped:
                 state.endings.update({each.process.key: Ending(each, BY_ENGINE, gone=True) for each in members})

@@ -1,4 +1,4 @@
-"""Ends the targets, all at once, and looks again until none comes back."""
+"""Ends the targets, all at once, and scans again until none comes back."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import Holder
 from ci_gpu.host import signals
-from ci_gpu.model.findings import Problem
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.process import Process
 from ci_gpu.ownership.known_programs import MPS_DAEMON
 from ci_gpu.pipeline.containers import Stopping, new_container_targets
-from ci_gpu.pipeline.run_state import Ending
+from ci_gpu.pipeline.run_state import Ending, Signal
 from ci_gpu.pipeline.session import Session
 
 # Seconds that a process found in state D gets, to show that it was only waiting for a disk.
@@ -59,10 +59,14 @@ def _end_mps_clients(session: Session, assessment: Assessment, targets: list[Hol
     complaints = [session.node.call(mps.terminate, pids, pipes) for pipes in sorted(places)[:3]]
     if all(complaints):
         message = f"MPS clients had to be ended without their control daemon: {complaints[0]}."
-        session.node.problems.append(Problem("MPS", message, "If other clients hang, restart the MPS daemon."))
+        session.node.problems.append(
+            Finding(Code.MPS_FAILED, "MPS", Level.WARNING, message, "If other clients hang, restart the MPS daemon.")
+        )
 
 
 class _Round:
+    """One round of SIGTERM and then SIGKILL, for the targets of one scan."""
+
     def __init__(self, session: Session, targets: list[Holder]) -> None:
         self._session, self._endings, self._call = session, session.state.endings, session.node.call
         self._processes: list[Process] = []
@@ -76,7 +80,7 @@ class _Round:
         self._stuck.update(holder.process.key for holder in targets if holder.process.stuck)
 
     def terminate(self, deadline: float) -> bool:
-        """True if some that had their chance are still there."""
+        """Sends the first signals. Gives True if some process has outlived its SIGTERM."""
         for process in self._processes:
             rude = process.ignores_term or process.key in self._stuck or time.monotonic() >= deadline
             self._send(process, signal.SIGKILL if rude else signal.SIGTERM)
@@ -95,11 +99,13 @@ class _Round:
     def _send(self, process: Process, number: signal.Signals) -> None:
         ending = self._endings[process.key]._replace(signal=number.name)
         self._endings[process.key] = ending  # first, so that a cancelled run still tells of it
-        if not self._call(signals.send, process, number):
+        state, allowed = self._session.state, self._call(signals.send, process, number)
+        state.signals.append(Signal(time.monotonic() - state.began, process.pid, number.name, allowed))
+        if not allowed:
             self._endings[process.key] = ending._replace(signal="", refused=True)
 
     def _wait(self, processes: Iterable[Process], deadline: float) -> bool:
-        """True if all have ended. They exit side by side, so waiting for each in turn costs only the slowest."""
+        """Gives True if all have ended. They exit side by side, so waiting for each in turn costs only the slowest."""
         return not [process for process in processes if not self._wait_for(process, deadline)]
 
     def _wait_for(self, process: Process, deadline: float) -> bool:

@@ -12,7 +12,7 @@ from ci_gpu.host import proc
 from ci_gpu.host.docker_socket import docker_socket
 from ci_gpu.host.scan import Scanner
 from ci_gpu.host.visibility import visibility
-from ci_gpu.model.findings import Problem
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import SHIMS
@@ -30,29 +30,31 @@ Waiting = Callable[[str], None]  # told, at least once a second, what we are wai
 
 
 class Node(Protocol):
+    """A machine as the stages see it: this one, or the demo's."""
+
     is_real: bool  # whether its files are this machine's
-    problems: list[Problem]
+    problems: list[Finding]
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
-        """`wanted` are PIDs that need a verdict even if they hold no GPU."""
+        """Reads the GPUs and the processes. `wanted` are PIDs to be judged even if they hold no GPU."""
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a function of `ci_gpu.host` with all the rights that we have."""
 
     def sample(self, waiting: Waiting | None) -> Inventory | None:
-        """The GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
+        """Reads the GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
 
     def release(self) -> None:
         """Lets go of the driver. A later scan starts anew."""
 
 
 class ThisHost:
-    """What only some hosts and options need is imported when it is first needed."""
+    """The machine that we run on. What only some hosts and options need is imported when it is first needed."""
 
     is_real = True
 
     def __init__(self, settings: Settings, prefetch: Prefetch | None = None) -> None:
-        self.problems: list[Problem] = []
+        self.problems: list[Finding] = []
         self._settings, self._prefetch = settings, prefetch
         self._driver_query = self._new_driver_query(
             prefetch.driver_query if prefetch else None
@@ -112,7 +114,7 @@ class ThisHost:
         except RefusedError as error:
             message = f"--sudo cannot be used, so other users' processes are out of reach: {error}."
             remedy = f"Let this user run {sys.executable} as root without a password (NOPASSWD in sudoers)."
-            self.problems.append(Problem("sudo", message, remedy))
+            self.problems.append(Finding(Code.SUDO_REFUSED, "sudo", Level.WARNING, message, remedy))
 
     def _listeners(self) -> dict[int, frozenset[int]]:
         if not self._settings.port:

@@ -1,4 +1,4 @@
-"""Runs the operator's --on-unhealthy command, and looks once more."""
+"""Runs the operator's --on-unhealthy command, and scans once more."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ci_gpu.pipeline.session import Session
 def remedy(session: Session, assessment: Assessment) -> Assessment:
     settings = session.settings
     faults = lasting.faults(assessment, settings)
-    if not (faults and settings.on_unhealthy and settings.may_react and session.state.command == "run"):
+    if not (faults and settings.on_unhealthy and settings.may_react and session.state.command.quarantines):
         return assessment
     from ci_gpu.util import programs
 

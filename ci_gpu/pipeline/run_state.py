@@ -1,28 +1,23 @@
-"""What one command has seen and done so far. It is whole at every moment, so a cancelled run can report it."""
+"""What one command has seen and done so far. It is complete at every moment, so a cancelled run can report it."""
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
 from ci_gpu.burn.result import BurnResult
+from ci_gpu.config.commands import BURN, Command
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.model.findings import Problem, Reason
+from ci_gpu.model.findings import Finding, Reason
 from ci_gpu.model.process import Segment
 
-FORENSICS, KILL, VERIFY, PREFLIGHT, BURN = "forensics", "kill", "verify", "preflight", "burn"
-STAGES = {
-    "run": (FORENSICS, KILL, VERIFY, PREFLIGHT),
-    "status": (FORENSICS,),
-    "clean": (FORENSICS, KILL, VERIFY),
-    "preflight": (PREFLIGHT,),
-    "burn": (BURN,),
-    "restore": (PREFLIGHT,),
-}
 BY_ENGINE = "its engine"  # in place of a signal's name
 
 
 class Scratch(NamedTuple):
+    """The unused, generated files in /dev/shm, and how full it is."""
+
     deleted: tuple[Segment, ...] = ()
     left: tuple[Segment, ...] = ()
     used: int = 0  # of /dev/shm
@@ -38,8 +33,11 @@ class Remedy(NamedTuple):
 
 
 class Burned(NamedTuple):
+    """What became of the burn."""
+
     results: tuple[BurnResult, ...]
-    collective: int  # ranks of the all-reduce
+    all_reduce_ranks: int  # 0 if there was no all-reduce
+    all_reduce_failed: bool
     assessment: Assessment | None  # with the GPUs that failed it no longer fit
 
 
@@ -60,10 +58,21 @@ class ContainerEnding(NamedTuple):
     removed: bool = False
 
 
+class Signal(NamedTuple):
+    """One signal that we sent."""
+
+    seconds: float  # since the command began
+    pid: int
+    name: str
+    allowed: bool
+
+
 class RunState:
-    def __init__(self, command: str, burns: bool, problems: list[Problem]) -> None:
+    """The stages write to it, and the verdict and the report are made from it."""
+
+    def __init__(self, command: Command, burns: bool, problems: list[Finding]) -> None:
         self.command = command
-        self.stages = STAGES[command] + ((BURN,) if burns and command == "run" else ())
+        self.stages = command.stages + ((BURN,) if burns and command.may_burn_after_gate else ())
         self.first: Assessment | None = None
         self.last: Assessment | None = None
         self.endings: dict[tuple[int, int], Ending] = {}
@@ -73,12 +82,24 @@ class RunState:
         self.scratch = Scratch()
         self.cancelled = False
         self.crash = ""
+        self.traceback: list[str] = []
+        self.signals: list[Signal] = []
+        self.began = time.monotonic()
         self.remedy: Remedy | None = None
         self.burned: Burned | None = None
 
     @property
     def final(self) -> Assessment | None:
+        """The last assessment, or after a burn the one in which the GPUs that failed it are no longer fit."""
         return self.burned.assessment if self.burned else self.last
+
+    @property
+    def killed(self) -> int:
+        return sum(ending.gone and not ending.refused for ending in self.endings.values())
+
+    @property
+    def containers_ended(self) -> int:
+        return sum(ending.stopped or ending.removed for ending in self.container_endings.values())
 
     @property
     def finished(self) -> bool:

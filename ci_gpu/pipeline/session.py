@@ -14,13 +14,15 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.evidence import Earlier, Judgement, TreeKey, rule_name
 from ci_gpu.ownership.signs import SECOND_SCAN_AFTER, between_stages
 from ci_gpu.pipeline.node import Node, Waiting
-from ci_gpu.pipeline.run_state import BURN, RunState
+from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.util.errors import UsageError
 
 SCAN_LASTS = 0.1  # seconds
 
 
 class Session:
+    """It scans and judges the host for the stages, and keeps the run's state up to date."""
+
     def __init__(
         self, node: Node, settings: Settings, environ: Mapping[str, str], waiting: Waiting, state: RunState
     ) -> None:
@@ -30,7 +32,7 @@ class Session:
         self._jobless_since: dict[TreeKey, int] = {}
 
     def scan(self, afresh: bool = False) -> Assessment:
-        """Observes and judges. The first scan settles the scope; one `afresh` may find that GPUs have come back."""
+        """Observes and judges. The first scan settles the GPU selection; one `afresh` may find GPUs that came back."""
         return self._confirmed(self._scan(afresh))
 
     def _confirmed(self, found: Assessment) -> Assessment:
@@ -53,7 +55,7 @@ class Session:
         return self._judge(inventory, table, afresh)
 
     def poll_gpus(self) -> Assessment:
-        """A look at the drivers alone, while the last scan of the processes is recent and explains what they say."""
+        """Asks the drivers alone, while the last scan of the processes is recent and explains what they say."""
         last = self.state.last
         inventory = self.node.sample(self.waiting) if time.monotonic() < self._scanned + SCAN_LASTS else None
         if last and inventory and inventory.numbers <= last.inventory.numbers:
@@ -65,7 +67,7 @@ class Session:
         if last and not (afresh and len(inventory.gpus) >= len(last.inventory.gpus)):
             inventory, chosen = assessment.including(inventory, last.inventory), last.selection
         else:
-            chosen = self._scope(inventory, last)
+            chosen = self._select(inventory, last)
         condemned = {key: ending.holder.judgement for key, ending in state.endings.items()}
         earlier = Earlier((state.first.table if state.first else table).taken, condemned, self._jobless_since)
         state.last = assessment.judge(inventory, chosen, table, self.settings, earlier)
@@ -74,16 +76,15 @@ class Session:
         state.first = state.first or state.last
         return state.last
 
-    def _scope(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:
+    def _select(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:
         try:
-            resolve = selection.resolve_within_mask if self.state.command == BURN else selection.resolve
+            resolve = selection.resolve_within_mask if self.state.command.only_burns else selection.resolve
             return resolve(inventory, self.environ, self.settings.devices, self.settings.exclude)
         except UsageError:
             if not last:
                 raise
-            return selection.GpuSelection(
-                source="--devices and --exclude, which name no GPU of this host"
-            )  # too late to exit 2
+            # It is too late to exit 2, since something may have been touched.
+            return selection.GpuSelection(source="--devices and --exclude, which name no GPU of this host")
 
 
 def _judgements(found: Assessment) -> list[Judgement]:

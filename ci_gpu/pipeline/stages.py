@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
+from ci_gpu.config.commands import BURN, KILL, PREFLIGHT, VERIFY, Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.pipeline import shared_memory
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.node import Node, Waiting
 from ci_gpu.pipeline.remedy import remedy
-from ci_gpu.pipeline.run_state import BURN, KILL, PREFLIGHT, STAGES, VERIFY, RunState
+from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.pipeline.session import Session
 from ci_gpu.pipeline.verify import verify
 from ci_gpu.util.cancelling import Cancelled, cancellable
@@ -25,13 +26,13 @@ STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
 }
 
 
-def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> RunState:
-    """Raises only UsageError: whatever else happens is part of the outcome, and gets reported."""
+def run(command: Command, settings: Settings, environ: Mapping[str, str], node: Node, waiting: Waiting) -> RunState:
+    """It raises only UsageError. Whatever else happens becomes part of the state, and gets reported."""
     state = RunState(command, bool(settings.burn), node.problems)
     try:
         with cancellable():
-            session, began = Session(node, settings, environ, waiting, state), time.monotonic()
-            assessment = None if command == BURN and settings.cpu else session.scan()
+            session = Session(node, settings, environ, waiting, state)
+            assessment = None if command.only_burns and settings.cpu else session.scan()
             for stage in state.stages:
                 if stage == BURN:
                     from ci_gpu.pipeline.burn import burn
@@ -39,9 +40,9 @@ def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node
                     burn(session, assessment)
                 elif assessment:
                     assessment = STEPS[stage](session, assessment) if stage in STEPS else assessment
-                    if stage == STAGES[command][-1] and node.is_real:
-                        shared_memory.tidy(session, assessment, may_delete=KILL in state.stages)
-                state.seconds[stage] = time.monotonic() - began - sum(state.seconds.values())
+                    if stage == command.stages[-1] and node.is_real:
+                        shared_memory.tidy(session, assessment, may_delete=command.ends_leftovers)
+                state.seconds[stage] = time.monotonic() - state.began - sum(state.seconds.values())
     except Cancelled:
         state.cancelled = True
     except UsageError:
@@ -51,4 +52,5 @@ def run(command: str, settings: Settings, environ: Mapping[str, str], node: Node
 
         where = traceback.extract_tb(error.__traceback__)[-1]
         state.crash = f"{error!r} in {where.name}, line {where.lineno}"
+        state.traceback = traceback.format_exc().splitlines()
     return state

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from ci_gpu.config import parsing
 from ci_gpu.config.settings import Settings
-from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
 from ci_gpu.report.formats import console, github
 from ci_gpu.util.deadline import gather
@@ -19,28 +19,30 @@ TIMEOUT = 5.0  # seconds, for a dead network mount
 
 
 def import_formats(settings: Settings, environ: Mapping[str, str]) -> None:
-    """Those that `publish` will need, for a caller that has time to spare now."""
+    """Imports the formats that `publish` will need, for a caller that has time to spare now."""
     wanted = {"junit": settings.junit, "json_file": settings.json, "summary": github.is_active(environ)}
     for module in filter(wanted.get, wanted):
         importlib.import_module(f"ci_gpu.report.formats.{module}")
 
 
+def export_mask(environ: Mapping[str, str], masks: Mapping[str, str]) -> str:
+    """Gives a GitHub job's later steps these variables. Says what went wrong, if anything."""
+    path = environ.get("GITHUB_ENV") if github.is_active(environ) else None
+    return _failure("the job's mask", path, github.assignments(masks), _append) if path else ""
+
+
 def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> int:
-    """Gives the exit status."""
+    """Writes the files, GitHub's outputs and summary, and the log. Gives the exit status."""
     writer = Writer(report)
-    actions = github.is_active(environ)
-    if actions and report.exported and environ.get("GITHUB_ENV"):
-        writer.export(environ["GITHUB_ENV"], settings.warn_only)
-    paths = writer.save("junit", settings.junit), writer.save("json_file", settings.json)
-    writer.save("metrics", "" if report.hosts else settings.metrics)
-    if actions:
+    paths = writer.save_files(settings)
+    if github.is_active(environ):
         from ci_gpu.report.formats import summary
 
         outputs = github.outputs(writer.report, *paths)
         writer.write("the step's outputs", environ.get("GITHUB_OUTPUT", ""), github.assignments(outputs))
         writer.write("the step summary", environ.get("GITHUB_STEP_SUMMARY", ""), summary.render(writer.report))
     console.emit(sys.stdout, list(console.Log(environ).lines(writer.report)))
-    return writer.report.exit_status
+    return report.exit_status
 
 
 def _append(path: str, content: str, mode: str = "a") -> None:
@@ -49,7 +51,7 @@ def _append(path: str, content: str, mode: str = "a") -> None:
 
 
 def _overwrite(path: str, content: str) -> None:
-    """In place, so that it may be /dev/stdout."""
+    """Writes it in place, so that it may be /dev/stdout."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     _append(path, content, "w")
 
@@ -69,42 +71,39 @@ _FORMATS = {
 }
 
 
+def _failure(what: str, path: str, content: str, write: Callable[[str, str], None]) -> str:
+    """Writes a file, and says what went wrong, if anything."""
+    try:
+        path = parsing.path(path)
+        if gather(lambda each: write(each, content), [path], TIMEOUT):
+            return ""
+        cause = "the file system does not answer"
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+    return f"Could not write {what} to {path}: {cause}."
+
+
 class Writer:
+    """It writes a report's files, and adds a warning to the report for each that it cannot."""
+
     def __init__(self, report: Report) -> None:
         self.report = report
+
+    def save_files(self, settings: Settings) -> tuple[str, str]:
+        """Writes the files that the options ask for. Gives the paths of the JUnit and the JSON report."""
+        paths = self.save("junit", settings.junit), self.save("json_file", settings.json)
+        self.save("metrics", "" if self.report.hosts else settings.metrics)
+        return paths
 
     def save(self, module: str, path: str) -> str:
         """A format is imported only when it is asked for."""
         what, write = _FORMATS[module]
         content = path and importlib.import_module(f"ci_gpu.report.formats.{module}").render(self.report)
-        return self.write(what, path, content, write=write)
+        return self.write(what, path, content, write)
 
-    def export(self, path: str, warn_only: bool) -> None:
-        """Without its mask the job would run on the unfit GPUs, so this one write is part of the verdict."""
-        masks = github.assignments(self.report.exported)
-        if not self.write("the job's mask", path, masks, Level.WARNING if warn_only else Level.ERROR):
-            headline = "The job could not be confined to the fit GPUs."
-            self.report = self.report._replace(
-                status=Status.FAILED, exit_status=int(not warn_only), exported={}, headline=headline
-            )
-
-    def write(
-        self,
-        what: str,
-        path: str,
-        content: str,
-        level: Level = Level.WARNING,
-        write: Callable[[str, str], None] = _append,
-    ) -> str:
+    def write(self, what: str, path: str, content: str, write: Callable[[str, str], None] = _append) -> str:
         """Gives the file's full path, or nothing if it was not written."""
-        if not path:
+        if path and (failure := _failure(what, path, content, write)):
+            self.report = self.report.adding([Finding(Code.WRITE_FAILED, what, Level.WARNING, failure)])
             return ""
-        try:
-            path = parsing.path(path)
-            if gather(lambda each: write(each, content), [path], TIMEOUT):
-                return path
-            cause = "the file system does not answer"
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-        self.report = self.report.adding([Finding(what, level, f"Could not write {what} to {path}: {cause}.")])
-        return ""
+        return path and parsing.path(path)

@@ -39,3 +39,9 @@ def count(number: int, noun: str) -> str:
 def some(items: Sequence[str], most: int = 3, joint: str = ", ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return joint.join(items[:most]) + more
+
+
+def how_many_are_fit(fit: int, total: int, noun: str) -> str:
+    if total < 2:
+        return f"The {noun} is {'' if fit else 'not '}fit." if total else f"There is no {noun} to judge."
+    return f"{fit} of {total} {noun}s {'is' if fit == 1 else 'are'} fit."

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from ci_gpu.config.commands import Command
 from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials, SecretError
 from ci_gpu.config.settings import Settings
-from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.findings import Code, Finding, Level, Reason
 from ci_gpu.model.report import Report
 from ci_gpu.report import text
 from ci_gpu.util.deadline import gather
@@ -18,9 +19,15 @@ TIMEOUT = 6.0  # beyond the client's own: a name lookup, or a server that drips,
 
 
 class Reactions:
-    """`requests` takes as long to import as a clean run takes in all, so it waits until there is something to say."""
+    """The reactions to one report.
 
-    def __init__(self, report: Report, settings: Settings, secrets: Credentials, environ: Mapping[str, str]) -> None:
+    `requests` takes as long to import as a clean run takes in all, so it waits until there is something to say.
+    """
+
+    def __init__(
+        self, command: Command, report: Report, settings: Settings, secrets: Credentials, environ: Mapping[str, str]
+    ) -> None:
+        self._restoring = command.restores
         self._report, self._settings, self._secrets, self._environ = report, settings, secrets, environ
 
     def carry_out(self, own_runner: str) -> list[Finding]:
@@ -28,13 +35,17 @@ class Reactions:
         tasks = dict(self._tasks(own_runner))
         done = gather(lambda name: _guarded(name, tasks[name]), tasks, TIMEOUT)
         late = "The server gave no answer in time."
-        return [each for name in tasks if (each := done.get(name, Finding(name, Level.WARNING, f"No {name}: {late}")))]
+        return [
+            each
+            for name in tasks
+            if (each := done.get(name, Finding(Code.REACTION_FAILED, name, Level.WARNING, f"No {name}: {late}")))
+        ]
 
     def _tasks(self, own_runner: str) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
         report, settings = self._report, self._settings
-        restoring = report.command == "restore"
+        restoring = self._restoring
         if settings.quarantine_label and settings.may_react:
-            if report.status != Status.FAILED if restoring else report.lasting_faults:
+            if report.ok if restoring else report.lasting_faults:
                 folders = settings.runner_dir or (own_runner,)
                 for number, folder in enumerate(folders):
                     name = ("restore" if restoring else "quarantine") + (f" {number + 1}" if folders[1:] else "")
@@ -42,7 +53,9 @@ class Reactions:
             elif not self._secrets.has(TOKEN, settings.token_file):  # better heard of before the day it is needed
                 yield (
                     "quarantine",
-                    lambda: Finding("quarantine", Level.WARNING, f"No quarantine is possible: {self._token()}"),
+                    lambda: Finding(
+                        Code.REACTION_FAILED, "quarantine", Level.WARNING, f"No quarantine is possible: {self._token()}"
+                    ),
                 )
         if self._secrets.has(WEBHOOK, settings.webhook_file) and not settings.dry_run:
             yield "webhook message", self._announce
@@ -57,10 +70,16 @@ class Reactions:
         runner = labels.locate(folder)
         if restoring:
             labels.add(runner, label)
-            return Finding(name, Level.OK, f"Runner {runner.name} has the label {label}.")
+            return Finding(Code.RESTORED, name, Level.OK, f"Runner {runner.name} has the label {label}.")
         labels.remove(runner, label)
         remedy = "Once it is well, `gpu-hygiene restore` puts the label back."
-        return Finding(name, Level.WARNING, f"Runner {runner.name} is in quarantine: its label {label} is off.", remedy)
+        return Finding(
+            Code.QUARANTINED,
+            name,
+            Level.WARNING,
+            f"Runner {runner.name} is in quarantine: its label {label} is off.",
+            remedy,
+        )
 
     def _announce(self) -> Finding | None:
         from ci_gpu.state.announced import Announced
@@ -69,7 +88,7 @@ class Reactions:
         url = self._secrets.get(WEBHOOK, "--webhook-file", self._settings.webhook_file)
         announced = Announced(url, os.uname().nodename, self._environ)
         recovered = [*report.clean_gpus, ""] if report.clean_gpus else []
-        if report.command == "restore" or report.lasting_faults.items() <= announced.faults.items():
+        if self._restoring or report.lasting_faults.items() <= announced.faults.items():
             announced.update({}, recovered)
             return None
         from ci_gpu.runner.http import Client, HttpError
@@ -79,15 +98,20 @@ class Reactions:
             raise HttpError(f"the server answered {status}")
         if not announced.update(report.lasting_faults, recovered):
             return Finding(
-                name, Level.WARNING, "The webhook was told, but that cannot be stored, so it will be told again."
+                Code.REACTION_FAILED,
+                name,
+                Level.WARNING,
+                "The webhook was told, but that cannot be stored, so it will be told again.",
             )
-        return Finding(name, Level.NOTICE, "The webhook was told of this fault.")
+        return Finding(Code.WEBHOOK_TOLD, name, Level.NOTICE, "The webhook was told of this fault.")
 
     def _message(self) -> str:
         report = self._report
         runner = sanitise(self._environ.get("RUNNER_NAME", ""))
         faults = [
-            each.text for each in report.worst_first(Level.ERROR, Level.WARNING) if each.reason not in ("", "busy")
+            each.text
+            for each in report.worst_first(Level.ERROR, Level.WARNING)
+            if each.reason not in (Reason.NONE, Reason.BUSY)
         ]
         lines = [f"gpu-hygiene: {report.host}{runner and f' (runner {runner})'} is not fit for GPU jobs.", *faults[:5]]
         words = "\n".join(text.shorten(line, 700) for line in lines)
@@ -102,4 +126,10 @@ def _guarded(name: str, task: Callable[[], Finding | None]) -> Finding | None:
     except Exception as error:
         # Only our own words are known to hold no secret.
         cause = str(error) if type(error).__module__.startswith("ci_gpu.") else type(error).__name__
-    return Finding(name, Level.WARNING, f"No {name}: {cause}.", "The verdict stands. See to it by hand this time.")
+    return Finding(
+        Code.REACTION_FAILED,
+        name,
+        Level.WARNING,
+        f"No {name}: {cause}.",
+        "The verdict stands. See to it by hand this time.",
+    )

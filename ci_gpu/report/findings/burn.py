@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ci_gpu.burn.result import BurnResult
 from ci_gpu.burn.verdict import peaks
-from ci_gpu.model.findings import Finding, Level, worst
+from ci_gpu.model.findings import Code, Finding, Level, worst
 from ci_gpu.model.report import BurnRow
 from ci_gpu.pipeline.run_state import Burned
 from ci_gpu.report import redact, text
@@ -24,18 +24,27 @@ def findings(burned: Burned, asked_for_all_reduce: bool, level: Level) -> Iterat
         if failures := result.failures:
             message = f"{name} FAILED: {'; '.join(each.cause for each in failures)}. {figures}".strip()
             remedy = " ".join(filter(None, dict.fromkeys(each.remedy for each in failures)))
-            yield Finding(name, level, message, remedy, worst(each.reason for each in failures))
+            yield Finding(Code.BURN_FAILED, name, level, message, remedy, worst(each.reason for each in failures))
         else:
-            yield Finding(name, Level.OK, f"{name} OK. {figures}")
+            yield Finding(Code.BURN_PASSED, name, Level.OK, f"{name} OK. {figures}")
         if result.lacks:
-            yield Finding(f"{name} precisions", Level.SKIPPED, f"{name} has no {', '.join(result.lacks)}.")
+            yield Finding(
+                Code.BURN_SKIPPED, f"{name} precisions", Level.SKIPPED, f"{name} has no {', '.join(result.lacks)}."
+            )
         if result.log:
             lines = (text.shorten(redact.mask(line[:2000]), 300) for line in result.log)
-            yield Finding(f"{name} log", Level.OK, f"{name}'s worker logged: {' | '.join(lines)}")
-    if asked_for_all_reduce and not burned.collective:
-        yield Finding("all-reduce", Level.SKIPPED, "An all-reduce needs two whole, working GPUs of one vendor.")
-    elif burned.collective and not any("all-reduce" in f.cause for t in burned.results for f in t.failures):
-        yield Finding("all-reduce", Level.OK, f"An all-reduce across {burned.collective} ranks was verified.")
+            yield Finding(Code.BURN_LOG, f"{name} log", Level.OK, f"{name}'s worker logged: {' | '.join(lines)}")
+    if asked_for_all_reduce and not burned.all_reduce_ranks:
+        yield Finding(
+            Code.BURN_SKIPPED, "all-reduce", Level.SKIPPED, "An all-reduce needs two whole, working GPUs of one vendor."
+        )
+    elif burned.all_reduce_ranks and not burned.all_reduce_failed:
+        yield Finding(
+            Code.BURN_PASSED,
+            "all-reduce",
+            Level.OK,
+            f"An all-reduce across {burned.all_reduce_ranks} ranks was verified.",
+        )
 
 
 def _figures(burn: BurnRow) -> str:

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ci_gpu.config.commands import VERIFY
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus, is_excused
 from ci_gpu.gate.holders import Holder
 from ci_gpu.gate.selection import CUDA, ROCR
-from ci_gpu.model.findings import Fault, Finding, Level, Reason
+from ci_gpu.model.findings import Code, Fault, Finding, Level, Reason
 from ci_gpu.model.gpu import NVIDIA, DriverProcess
 from ci_gpu.ownership.evidence import Kind
-from ci_gpu.pipeline.run_state import VERIFY, RunState
+from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.report import text
 from ci_gpu.report.findings import evidence, remedies
 from ci_gpu.report.findings.health import health
 from ci_gpu.report.findings.kill import obstacle
 from ci_gpu.report.findings.naming import Names
 
+CODES = {
+    Reason.BUSY: Code.GPU_BUSY,
+    Reason.STRANDED: Code.GPU_STRANDED,
+    Reason.DRIVER: Code.DRIVER_FAULT,
+    Reason.HARDWARE: Code.HARDWARE_FAULT,
+}
+
 
 class GateFindings:
+    """The findings about the selected GPUs."""
+
     def __init__(
         self, state: RunState, assessment: Assessment, settings: Settings, names: Names, host: str, level: Level
     ) -> None:
@@ -36,7 +46,7 @@ class GateFindings:
                 faults.setdefault(status.fault, []).append(status.gpu.id)
             elif status.fit:
                 used = f"others use {text.size(status.counted)}, and may use {text.size(status.limit)}"
-                yield Finding(f"GPU {status.gpu.id}", Level.OK, f"GPU {status.gpu.id} is fit: {used}.")
+                yield Finding(Code.GPU_FIT, f"GPU {status.gpu.id}", Level.OK, f"GPU {status.gpu.id} is fit: {used}.")
             elif status.crowding:
                 yield self._too_full(status)
             yield from self._orphans(status)
@@ -44,7 +54,12 @@ class GateFindings:
             subject = f"GPU {ids[0]} is" if len(ids) == 1 else f"GPUs {', '.join(ids)} are"
             remedy = _join(fault.remedy, self._way_around(fault.reason))
             yield Finding(
-                f"GPU {','.join(ids)}", self._level, f"{subject} not fit: {fault.cause}.", remedy, fault.reason
+                CODES[fault.reason],
+                f"GPU {','.join(ids)}",
+                self._level,
+                f"{subject} not fit: {fault.cause}.",
+                remedy,
+                fault.reason,
             )
         yield from health(assessment.statuses, self._level, self._way_around(Reason.HARDWARE))
         yield from self.count()
@@ -56,17 +71,37 @@ class GateFindings:
         assessment, name = self._assessment, "GPU count"
         if assessment.statuses:
             message = f"--min-gpus asks for {assessment.needed} GPUs, but the job has only {len(assessment.statuses)}."
-            return Finding(name, self._level, message, "Lower --min-gpus, or pick a runner with more GPUs.")
+            return Finding(
+                Code.TOO_FEW_GPUS, name, self._level, message, "Lower --min-gpus, or pick a runner with more GPUs."
+            )
         if fault := assessment.inventory.fault:
-            return Finding(name, self._level, f"No GPU can be used: {fault.cause}.", fault.remedy, fault.reason)
+            return Finding(
+                CODES[fault.reason],
+                name,
+                self._level,
+                f"No GPU can be used: {fault.cause}.",
+                fault.remedy,
+                fault.reason,
+            )
         if assessment.inventory.gpus:
             message = f"This host has GPUs, but none is the job's, going by {assessment.selection.source}."
-            return Finding(name, self._level, message, "Give the job a GPU: check its masks and its device files.")
+            return Finding(
+                Code.NO_GPU_SELECTED,
+                name,
+                self._level,
+                message,
+                "Give the job a GPU: check its masks and its device files.",
+            )
         if self._settings.if_no_gpu == "skip":
-            return Finding(name, Level.SKIPPED, "This machine has no GPU.")
+            return Finding(Code.NO_GPU, name, Level.SKIPPED, "This machine has no GPU.")
         remedy = "Check that the job went to a GPU runner. To pass such machines, set --if-no-gpu skip."
         return Finding(
-            name, self._level, "No GPU was found, on the PCI bus or through a driver.", remedy, Reason.HARDWARE
+            Code.NO_GPU,
+            name,
+            self._level,
+            "No GPU was found, on the PCI bus or through a driver.",
+            remedy,
+            Reason.HARDWARE,
         )
 
     def _too_full(self, status: GpuStatus) -> Finding:
@@ -83,14 +118,14 @@ class GateFindings:
         used = f"{text.size(status.counted)} is in use, over the limit of {text.size(status.limit)}"
         message = f"GPU {gpu.id} is not fit: {used}. {_join(*causes)}"
         remedy = _join(*advice, self._way_around(status.crowding))
-        return Finding(f"GPU {gpu.id}", self._level, message, remedy, status.crowding)
+        return Finding(CODES[status.crowding], f"GPU {gpu.id}", self._level, message, remedy, status.crowding)
 
     def _held_by(self, holder: Holder, gpu: str) -> tuple[str, str]:
         ending = self._state.endings.get(holder.process.key)
         size, who = holder.use.sizes[gpu], self._names.long(ending.holder if ending else holder)
         cause = f"{text.size(size)} is held by {who}." if size else f"It is open in {who}, whose share is not known."
         if found := obstacle(holder, ending, self._host):
-            return f"{cause} It {found[0]}.", found[1]
+            return f"{cause} It {found.cause}.", found.remedy
         judgement = holder.judgement
         if is_excused(holder):
             return cause, "Its share would not count, but the driver does not say what it is: raise --max-used-mib."
@@ -101,7 +136,7 @@ class GateFindings:
 
     def _held_by_nobody(self, status: GpuStatus, size: int) -> tuple[str, str]:
         waited = self._state.seconds.get(VERIFY, 0)
-        cause = f"No process that we see owns {text.size(size)}{_listed(status.unowned)}"
+        cause = f"No visible process owns {text.size(size)}{_listed(status.unowned)}"
         cause += f", and it did not come back in {waited:.0f} s." if waited >= 1 else "."
         if not self._assessment.table.visibility.complete:
             return (
@@ -116,24 +151,26 @@ class GateFindings:
         return cause + hint, f"{remedy} the GPU or reboot {self._host}."
 
     def _orphans(self, status: GpuStatus) -> Iterator[Finding]:
-        """Memory under a number that is no process that we see."""
+        """Words memory that the driver lists under a PID that is no visible process."""
         ours = {pid for pid, _ in self._state.endings}  # still draining
         driver_processes = tuple(each for each in status.unowned if each.size != 0 and each.number not in ours)
-        whole = self._assessment.table.visibility.complete
-        if not driver_processes or status.fault or (whole and status.crowding):
+        sees_all = self._assessment.table.visibility.complete
+        if not driver_processes or status.fault or (sees_all and status.crowding):
             return
         known = sum(driver_process.size or 0 for driver_process in driver_processes)
         message = (
             f"On GPU {status.gpu.id}, {text.size(known) if known else 'memory'}{_listed(driver_processes)} belongs to "
         )
-        if whole:
+        if sees_all:
             message, remedy = message + "a process that is gone.", "If this grows, reset the GPU."
         else:
-            message += "a process in another PID namespace, a hidden one or a dead one, which we cannot signal."
+            message += (
+                "a process in another PID namespace, a hidden one or a dead one, which cannot be signalled from here."
+            )
             remedy = "If it should go, end it from the host, or drain the node."
-        yield Finding(f"GPU {status.gpu.id} orphans", Level.WARNING, message, remedy)
+        yield Finding(Code.UNOWNED_MEMORY, f"GPU {status.gpu.id} orphans", Level.WARNING, message, remedy)
 
-    def _way_around(self, reason: str) -> str:
+    def _way_around(self, reason: Reason) -> str:
         assessment = self._assessment
         if reason == Reason.BUSY and assessment.runners > 1 and not assessment.selection.masked:
             mask = CUDA if assessment.statuses[0].gpu.vendor == NVIDIA else ROCR

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.gate.health import CHECKS, FAIL, PASS, SKIP, WARN, CheckResult
-from ci_gpu.model.findings import Finding, Level
+from ci_gpu.model.findings import Code, Finding, Level
 
 
 def health(statuses: Sequence[GpuStatus], level: Level, way_around: str) -> Iterator[Finding]:
@@ -20,8 +20,17 @@ def health(statuses: Sequence[GpuStatus], level: Level, way_around: str) -> Iter
         name = result.check if len(shared[result]) == len(statuses) else f"{result.check} on {gpus}"
         if result.state == FAIL:
             message = f"{gpus} {'are' if ',' in ids else 'is'} not fit: {result.cause} (check {result.check})."
-            yield Finding(name, level, message, f"{result.remedy} {way_around}".strip(), result.reason)
+            yield Finding(
+                Code.CHECK_FAILED, name, level, message, f"{result.remedy} {way_around}".strip(), result.reason
+            )
         elif result.state == WARN:
-            yield Finding(name, Level.WARNING, f"{gpus}: {result.cause} (check {result.check}).", result.remedy)
+            yield Finding(
+                Code.CHECK_WARNED, name, Level.WARNING, f"{gpus}: {result.cause} (check {result.check}).", result.remedy
+            )
         else:
-            yield Finding(name, {PASS: Level.OK, SKIP: Level.SKIPPED}[result.state], f"{name}: {result.cause}.")
+            yield Finding(
+                Code.CHECK_PASSED if result.state == PASS else Code.CHECK_SKIPPED,
+                name,
+                {PASS: Level.OK, SKIP: Level.SKIPPED}[result.state],
+                f"{name}: {result.cause}.",
+            )

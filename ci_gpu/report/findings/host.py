@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.model.findings import Finding, Level, Reason
+from ci_gpu.model.findings import Code, Finding, Level, Reason
 from ci_gpu.model.process import Segment
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.pipeline.run_state import Scratch
@@ -21,7 +21,7 @@ def ports(assessment: Assessment, wanted: Sequence[int], names: Names, level: Le
     for port in wanted:
         name = f"port {port}"
         if port not in assessment.taken_ports:
-            yield Finding(name, Level.OK, f"Port {port} is free.")
+            yield Finding(Code.PORT_FREE, name, Level.OK, f"Port {port} is free.")
             continue
         # A container comes first: its engine's proxy only listens for it.
         holders: list[ContainerHolder | Holder] = [*assessment.containers, *assessment.holders]
@@ -35,21 +35,30 @@ def ports(assessment: Assessment, wanted: Sequence[int], names: Names, level: Le
                 listeners[0].judgement, listeners[0].process.pid if isinstance(listeners[0], Holder) else 0
             )
             who, remedy = f"{names.long(listeners[0])}. It was spared: {why}", "End it yourself, or use another port."
-        yield Finding(name, level, f"Port {port} is taken by {who}.", remedy, Reason.BUSY)
+        yield Finding(Code.PORT_TAKEN, name, level, f"Port {port} is taken by {who}.", remedy, Reason.BUSY)
 
 
 def shared_memory(scratch: Scratch, sweeping: bool) -> Iterator[Finding]:
     if scratch.deleted:
-        yield Finding("shared memory deleted", Level.NOTICE, f"Deleted from /dev/shm: {_files(scratch.deleted)}.")
+        yield Finding(
+            Code.SHM_DELETED,
+            "shared memory deleted",
+            Level.NOTICE,
+            f"Deleted from /dev/shm: {_files(scratch.deleted)}.",
+        )
     if scratch.left:
         remedy = "" if sweeping else "--sweep-shm deletes such files."
         yield Finding(
-            "shared memory left", Level.NOTICE, f"Unused scratch in /dev/shm: {_files(scratch.left)}.", remedy
+            Code.SHM_UNUSED,
+            "shared memory left",
+            Level.NOTICE,
+            f"Unused scratch in /dev/shm: {_files(scratch.left)}.",
+            remedy,
         )
     if scratch.total and scratch.used >= NEARLY_FULL * scratch.total:
         message = f"/dev/shm is nearly full ({text.size(scratch.used)} of {text.size(scratch.total)})."
         remedy = "A job that fills it dies of SIGBUS. Try --sweep-shm, delete what is not needed, or enlarge it."
-        yield Finding("shared memory full", Level.WARNING, message, remedy)
+        yield Finding(Code.SHM_FULL, "shared memory full", Level.WARNING, message, remedy)
 
 
 def _files(segments: Sequence[Segment]) -> str:

@@ -3,51 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.model.findings import Finding, Level, Reason
+from ci_gpu.model.findings import Code, Finding, Level, Reason
 from ci_gpu.ownership.evidence import Judgement, Kind, TreeKey
 from ci_gpu.pipeline.run_state import ContainerEnding, Ending, RunState
 from ci_gpu.report import text
 from ci_gpu.report.findings.naming import Names
 
 
-def obstacle(holder: Holder, ending: Ending | None, host: str) -> tuple[str, str] | None:
-    """Why no signal of ours frees what it holds, and what will."""
-    process = holder.process
+class Obstacle(NamedTuple):
+    """Why no signal of ours frees what a process holds, and what will."""
+
+    code: Code
+    cause: str
+    remedy: str
+
+
+def obstacle(holder: Holder, ending: Ending | None, host: str) -> Obstacle | None:
+    process, is_leftover = holder.process, holder.judgement.kind is Kind.LEFTOVER
     killed = ending is not None and ending.signal == "SIGKILL"
     if process.stuck or (killed and process.state == "D"):
-        survived = "survived SIGKILL" if killed else "no signal can end it"
-        return f"is stuck in the kernel (state D) and {survived}", f"Reset the GPU or reboot {host}."
+        cause = f"is stuck in the kernel (state D) and {'survived SIGKILL' if killed else 'no signal can end it'}"
+        return Obstacle(Code.SURVIVOR_STUCK, cause, f"Reset the GPU or reboot {host}.")
     if process.state == "Z":
-        return (
-            f"is a zombie that its parent, pid {process.ppid}, has not reaped",
-            "End or fix that parent; give a container an init, with `docker run --init`.",
-        )
-    if holder.out_of_reach and holder.judgement.kind is Kind.LEFTOVER:
-        return "is in a pod, and we end nothing in pods", "Delete the pod."
-    if (ending and ending.refused) or (
-        holder.judgement.kind is Kind.LEFTOVER and process.denied and not holder.use.seen
-    ):
-        return (
-            f"belongs to {process.user}, and we have no permission to signal it",
-            f"Set --sudo, or end it as root with `sudo kill {process.pid}`.",
-        )
+        cause = f"is a zombie that its parent, pid {process.ppid}, has not reaped"
+        remedy = "End or fix that parent; give a container an init, with `docker run --init`."
+        return Obstacle(Code.SURVIVOR_ZOMBIE, cause, remedy)
+    if holder.out_of_reach and is_leftover:
+        return Obstacle(Code.SURVIVOR_IN_POD, "is in a pod, where gpu-hygiene ends nothing", "Delete the pod.")
+    if (ending and ending.refused) or (is_leftover and process.denied and not holder.use.seen):
+        cause = f"belongs to {process.user}, and this user has no permission to signal it"
+        remedy = f"Set --sudo, or end it as root with `sudo kill {process.pid}`."
+        return Obstacle(Code.SURVIVOR_NO_PERMISSION, cause, remedy)
     if killed:
-        return "has not exited yet, even after SIGKILL", f"Raise --kill-wait. If it stays, reboot {host}."
+        remedy = f"Raise --kill-wait. If it stays, reboot {host}."
+        return Obstacle(Code.SURVIVOR_SLOW, "has not exited yet, even after SIGKILL", remedy)
     return None
 
 
 def survivors(state: RunState, assessment: Assessment, names: Names, host: str) -> Iterator[Finding]:
-    """Holders that are stuck, and targets that outlived our signals."""
+    """Words the holders that are stuck, and targets that outlived our signals."""
     for holder in {holder.process.key: holder for holder in (*assessment.holders, *assessment.targets)}.values():
         ending = state.endings.get(holder.process.key)
         if found := obstacle(holder, ending, host):
             known = ending.holder if ending else holder  # an exiting process no longer shows who it was
             reason = Reason.STRANDED if holder.process.state == "D" else Reason.BUSY
-            message = f"{names.long(known)}, {found[0]}."
-            yield Finding(f"survivor {holder.process.pid}", Level.WARNING, message, found[1], reason)
+            message = f"{names.long(known)}, {found.cause}."
+            yield Finding(found.code, f"survivor {holder.process.pid}", Level.WARNING, message, found.remedy, reason)
 
 
 def ended(state: RunState, names: Names) -> Iterator[Finding]:
@@ -67,8 +72,8 @@ def ended(state: RunState, names: Names) -> Iterator[Finding]:
 def _ended(name: str, verb: str, what: str, judgement: Judgement, names: Names, was_running: bool) -> Finding:
     if judgement.own and was_running:
         message = f"This job leaked {what}. It was {verb.lower()}."
-        return Finding(f"ended {name}", Level.WARNING, message, "Stop it in the step that starts it.")
-    return Finding(f"ended {name}", Level.NOTICE, f"{verb} {what}. {names.job(judgement)[1]}".strip())
+        return Finding(Code.LEAKED, f"ended {name}", Level.WARNING, message, "Stop it in the step that starts it.")
+    return Finding(Code.ENDED, f"ended {name}", Level.NOTICE, f"{verb} {what}. {names.job(judgement)[1]}".strip())
 
 
 def _lost_with_it(ending: ContainerEnding) -> str:
@@ -93,6 +98,7 @@ def pending(state: RunState, assessment: Assessment, names: Names, tried: bool) 
     for name, verb, what in found:
         if tried:
             yield Finding(
+                Code.KEEPS_COMING_BACK,
                 f"target {name}",
                 Level.WARNING,
                 f"{what}, keeps coming back.",
@@ -100,7 +106,7 @@ def pending(state: RunState, assessment: Assessment, names: Names, tried: bool) 
                 Reason.BUSY,
             )
         else:
-            yield Finding(f"target {name}", Level.NOTICE, f"Would {verb} {what}.")
+            yield Finding(Code.WOULD_END, f"target {name}", Level.NOTICE, f"Would {verb} {what}.")
 
 
 def _trees(holders: Iterable[Holder]) -> dict[TreeKey, list[Holder]]:
@@ -116,4 +122,7 @@ def _trees(holders: Iterable[Holder]) -> dict[TreeKey, list[Holder]]:
 
 
 def _with_relatives(first: Holder | ContainerHolder, rest: Sequence[Holder], names: Names) -> str:
-    return names.long(first) + (f", with {text.count(len(rest), 'related process')}" if rest else "")
+    is_our_leak = first.judgement.own and first.judgement.kind is Kind.LEFTOVER  # the sentence around it says whose
+    return (names.short(first) if is_our_leak else names.long(first)) + (
+        f", with {text.count(len(rest), 'related process')}" if rest else ""
+    )

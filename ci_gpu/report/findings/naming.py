@@ -12,6 +12,8 @@ from ci_gpu.report.findings import evidence
 
 
 class Names:
+    """It names holders with as much detail as the report may show."""
+
     def __init__(self, full: bool, table: ProcessTable, now: int) -> None:
         self._full, self._table, self._now = full, table, now
 
@@ -28,8 +30,8 @@ class Names:
         elif isinstance(holder, Holder):
             whose = f"of user {holder.process.user or '?'}" + (f", from {job}" if job else "")
         else:
-            return self._short(holder)
-        return f"{self._short(holder)}, {whose}"
+            return self.short(holder)
+        return f"{self.short(holder)}, {whose}"
 
     def job(self, judgement: Judgement) -> tuple[str, str]:
         """Gives its job's name and URL. The names of another repository and its workflows may be secrets."""
@@ -73,7 +75,8 @@ class Names:
             rule=judgement.evidence.rule,
         )
 
-    def _short(self, holder: Holder | ContainerHolder) -> str:
+    def short(self, holder: Holder | ContainerHolder) -> str:
+        """Names it, without saying whose it is."""
         if isinstance(holder, ContainerHolder):
             container, brief_id = holder.container, holder.container.id[:12]
             named = f"{container.name} ({_image(container)}, {brief_id})"

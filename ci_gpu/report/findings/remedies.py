@@ -19,12 +19,12 @@ def for_spared(holder: Holder, assessment: Assessment, scope: str) -> str:
     if judgement.kind is Kind.LIVE:
         return "To wait for it, set --wait-busy."
     if holder.out_of_reach:
-        return "We end nothing in pods. Delete the pod, if it should go."
+        return "gpu-hygiene ends nothing in pods. Delete the pod, if it should go."
     if judgement.kind is Kind.IN_DOUBT:
         return f"No option ends it. Wait for it with --wait-busy or, if nobody wants it, run {by_hand}."
     in_endable_container = any(each.endable and each.container.id == judgement.tree for each in assessment.containers)
     if not (holder.use.seen or in_endable_container):
-        return f"Ask its owner. We have no permission to signal it: to end it, set --scope all and --sudo. {BESIDE_IT}"
+        return f"Ask its owner. This user has no permission to signal it: set --scope all and --sudo. {BESIDE_IT}"
     if judgement.evidence.rule == "overwritten-environment":
         whom = "it" if judgement.evidence.clue.pid == holder.process.pid else f"pid {judgement.evidence.clue.pid}"
         return f"To have such a leftover ended, name {whom} in --leftover. {BESIDE_IT}"

@@ -50,12 +50,16 @@ class Progress:
 
 
 class Log:
+    """It renders a report as lines for a terminal or for a CI system's log."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._actions = github.is_active(environ)
         terminal = sys.stdout is not None and os.isatty(1) and environ.get("TERM") != "dumb"
         self._colour = terminal and not environ.get("NO_COLOR")
 
     def lines(self, report: Report) -> Iterator[str]:
+        debug = [f"  {host.host}: {line}" for host in report.hosts for line in host.debug]
+        yield from self._group("debug", debug + [f"  {line}" for line in report.debug])
         if report.hosts:
             from ci_gpu.report.formats import fleet
 
@@ -90,7 +94,8 @@ class Log:
         yield from _more(len(findings))
 
     def _finding(self, finding: Finding) -> Iterator[str]:
-        yield f"  {self._paint(LEVEL_COLOURS.get(finding.level, DIM), f'{finding.level:<7}')} {finding.message}"
+        code = self._paint(DIM, f" [{finding.code}]") if finding.level in (Level.ERROR, Level.WARNING) else ""
+        yield f"  {self._paint(LEVEL_COLOURS.get(finding.level, DIM), f'{finding.level:<7}')} {finding.statement}{code}"
         if finding.remedy:
             yield f"       -> {finding.remedy}"
 
@@ -99,7 +104,7 @@ class Log:
         rows = [
             (
                 *(row.id, row.model, f"{text.amount(row.before_mib)} of {text.amount(row.total_mib)}"),
-                *(row.pci, row.driver, row.uuid, "" if row.in_scope else "(not in scope)"),
+                *(row.pci, row.driver, row.uuid, "" if row.in_scope else "(not selected)"),
             )
             for row in report.gpus
         ]

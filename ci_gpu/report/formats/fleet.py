@@ -16,7 +16,7 @@ PROCESS_HEAD = ("host", "pid", "user", "GPU", "memory", "class", "outcome", "com
 
 
 def fold(hosts: Iterable[str]) -> str:
-    """By the last number alone: folding by several takes ClusterShell the square of their count."""
+    """Folds names by their last number alone: folding by several takes ClusterShell the square of their count."""
     series: dict[str, list[str]] = {}
     for host in hosts:
         series.setdefault(re.sub(r"\d+(?=\D*$)", "#", host), []).append(host)
@@ -29,8 +29,7 @@ def host_rows(report: Report) -> list[tuple[str, ...]]:
         models = [gpu.model or "?" for gpu in host.gpus if gpu.in_scope]
         gpus = text.some([f"{models.count(model)} x {text.shorten(model, 40)}" for model in dict.fromkeys(models)])
         status = f"{host.status}: {host.reason}" if host.status == Status.FAILED and host.reason else host.status
-        # ssh names the host in its complaint, which would keep like hosts apart.
-        alike.setdefault((status, gpus, text.shorten(host.headline.partition(": ")[0], 100)), []).append(host.host)
+        alike.setdefault((status, gpus, text.shorten(host.headline, 100)), []).append(host.host)
     return [(fold(hosts), *facts) for facts, hosts in alike.items()]
 
 
@@ -47,15 +46,10 @@ def process_rows(report: Report) -> list[tuple[str, ...]]:
 
 
 def digest(report: Report) -> Report:
-    """The report with one finding for all the hosts that share it, and none for what is in order."""
+    """Gives the report with one finding for all the hosts that share it, and none for what is in order."""
     alike: dict[Finding, list[str]] = {}
-    for stage in report.stages:
-        for finding in stage.findings:
-            if finding.level in (Level.ERROR, Level.WARNING, Level.NOTICE):
-                plain = finding._replace(message=finding.message.removeprefix(f"{stage.name}: "))
-                alike.setdefault(plain, []).extend([stage.name] if plain != finding else [])  # else it is the caller's
-    findings = tuple(
-        each._replace(message=f"{text.shorten(fold(hosts), 500)}: {each.message}") if hosts else each
-        for each, hosts in alike.items()
-    )
+    for finding in (finding for stage in report.stages for finding in stage.findings):
+        if finding.level in (Level.ERROR, Level.WARNING, Level.NOTICE):
+            alike.setdefault(finding._replace(host=""), []).extend(filter(None, [finding.host]))
+    findings = tuple(each._replace(host=text.shorten(fold(hosts), 500)) for each, hosts in alike.items())
     return report._replace(stages=(report.stages[0]._replace(name="findings", findings=findings),))

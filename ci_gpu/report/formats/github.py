@@ -22,7 +22,7 @@ def annotate(report: Report) -> Iterator[str]:
         shown = findings if len(findings) <= MOST_ANNOTATIONS else findings[: MOST_ANNOTATIONS - 1]
         for finding in shown:
             # The cause gives way to the remedy.
-            message = text.shorten(finding.message, max(MOST_CHARACTERS - len(finding.remedy), 200))
+            message = text.shorten(finding.statement, max(MOST_CHARACTERS - len(finding.remedy), 200))
             yield annotation(level, finding.name, f"{message} {finding.remedy}".strip())
         if len(shown) < len(findings):
             yield annotation(level, "more", f"{len(findings) - len(shown)} more like these are in the log.")

@@ -5,14 +5,11 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ci_gpu import __version__
 from ci_gpu.model.report import Report
-
-FORMAT_VERSION = 1  # goes up when a field is removed or changes its meaning
 
 
 def render(report: Report) -> str:
-    return json.dumps({"version": FORMAT_VERSION, "tool_version": __version__, **plain(report)}, indent=2) + "\n"
+    return json.dumps({"version": report.version, **plain(report)}, indent=2) + "\n"
 
 
 def plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from ci_gpu.model.findings import Level
+from ci_gpu.model.findings import Code, Level
 from ci_gpu.model.report import Report, Stage
 
 
@@ -28,8 +28,8 @@ def _suite(stage: Stage, host: str) -> ElementTree.Element:
         name = finding.name + (f" ({uses[finding.name]})" if uses[finding.name] > 1 else "")
         case = TestCase(name, classname=f"gpu-hygiene.{stage.name.replace('.', '_')}")  # Jenkins splits at a dot
         if finding.level == Level.ERROR:  # some viewers show only the message, others only the body
-            case.add_failure_info(finding.text, finding.text, finding.reason or "failure")
-        elif finding.level == Level.SKIPPED or finding.name == "cancelled":
+            case.add_failure_info(finding.text, finding.text, str(finding.reason) or "failure")
+        elif finding.level == Level.SKIPPED or finding.code is Code.CANCELLED:
             case.add_skipped_info(finding.text)
         else:
             case.stdout = f"Warning: {finding.text}" if finding.level == Level.WARNING else finding.text

@@ -61,7 +61,7 @@ def _lines(report: Report) -> Iterator[str]:
     problems = report.worst_first(Level.ERROR, Level.WARNING)
     for finding in problems[:MOST_ROWS]:
         remedy = f"<br>**Remedy:** {escape(finding.remedy)}" if finding.remedy else ""
-        yield f"- {MARKS[finding.level]} {escape(finding.message)}{remedy}"
+        yield f"- {MARKS[finding.level]} {escape(finding.statement)}{remedy}"
     yield from _more(problems)
     if report.hosts:
         yield from _table(fleet.PROCESS_HEAD, [[*map(escape, row)] for row in processes[:MOST_ROWS]])
@@ -96,7 +96,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield from _more(report.processes)
     if report.scope:
         yield ""
-        yield f"Scope: {escape(report.scope)}."
+        yield f"The GPUs were selected by {escape(report.scope)}."
 
 
 def _process(row: ProcessRow) -> Sequence[str]:

@@ -1,0 +1,24 @@
+"""The groups that options come in. The help and the manual list options by group, in this order."""
+
+from typing import NamedTuple
+
+
+class Group(NamedTuple):
+    """Options that belong together."""
+
+    title: str
+    travels: bool = False  # its options are sent to a fleet's hosts
+
+
+OWNERSHIP = Group("What may be ended", travels=True)
+ENDING = Group("Ending leftovers", travels=True)
+GPUS = Group("Selecting and reading the GPUs", travels=True)
+GATE = Group("The gate", travels=True)
+REACTIONS = Group("Reacting to a lasting fault")
+BURN_AFTER_GATE = Group("Burning after the gate")
+BURN = Group("The burn")
+FLEET = Group("Checking other hosts")
+LAUNCH = Group("Launching ranks")
+REPORTS = Group("Reports")
+
+ALL = (OWNERSHIP, ENDING, GPUS, GATE, REACTIONS, BURN_AFTER_GATE, BURN, FLEET, LAUNCH, REPORTS)

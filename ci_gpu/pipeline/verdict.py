@@ -1,0 +1,71 @@
+"""Gathers from a run's state what its verdict rests on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from ci_gpu.config.settings import Settings
+from ci_gpu.gate import lasting, selection
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.verdict import Verdict, decide
+from ci_gpu.model.findings import Reason, worst
+from ci_gpu.model.gpu import NVIDIA
+from ci_gpu.pipeline.run_state import RunState
+
+Export = Callable[[Mapping[str, str]], str]  # gives the job these variables, and says what went wrong, if anything
+
+
+def verdict_on(
+    state: RunState, settings: Settings, environ: Mapping[str, str], export: Export | None = None
+) -> Verdict:
+    """Without its new mask a job would run on the unfit GPUs, so the run passes only if `export` succeeds."""
+    assessment = state.final if state.finished else None
+    passed = _passed(state, settings)
+    fit = [status.gpu for status in assessment.fit] if assessment else []
+    degraded = passed and assessment is not None and len(fit) < len(assessment.statuses)
+    masks = selection.narrowed(assessment.selection, fit, environ) if assessment else {}
+    exports = degraded and state.command.gates and not (state.command.only_burns or settings.dry_run)
+    export_failure = export(masks) if export and exports else ""
+    lasting_faults = lasting.faults(assessment, settings) if assessment else {}
+    is_tolerated = settings.warn_only or (settings.fails_only_on_lasting_fault and not lasting_faults)
+    by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
+    return decide(
+        passed=passed and not export_failure,
+        degraded=degraded,
+        ended_something=bool(state.killed or state.containers_ended),
+        cancelled=state.cancelled,
+        may_fail=state.command.gates and not is_tolerated,
+    )._replace(
+        reason=_reason(state, assessment, settings),
+        lasting_faults=lasting_faults,
+        clean_gpus=tuple(gpu.id for gpu in fit),
+        visible_devices=",".join(gpu.uuid for gpu in fit) if by_uuid else next(filter(None, masks.values()), ""),
+        exported=masks if exports and not export_failure else {},
+        export_failure=export_failure,
+    )
+
+
+def _passed(state: RunState, settings: Settings) -> bool:
+    assessment, results = state.final, state.burned.results if state.burned else ()
+    if not state.finished or any(result.failures for result in results if not result.gpu):
+        return False
+    if not assessment:  # it was the self-test on the CPU
+        return bool(results)
+    return (assessment.enough or _is_skipped(assessment, settings)) and not assessment.taken_ports
+
+
+def _is_skipped(assessment: Assessment, settings: Settings) -> bool:
+    return settings.if_no_gpu == "skip" and not (assessment.inventory.gpus or assessment.inventory.fault)
+
+
+def _reason(state: RunState, assessment: Assessment | None, settings: Settings) -> Reason:
+    """Gives the worst reason among the GPUs, the ports and the burn."""
+    reasons = [fault.reason for result in (state.burned.results if state.burned else ()) for fault in result.failures]
+    if assessment:
+        reasons += [status.reason for status in assessment.statuses] + [Reason.BUSY] * bool(assessment.taken_ports)
+        inventory = assessment.inventory
+        if not assessment.statuses and inventory.fault:
+            reasons.append(inventory.fault.reason)
+        elif not (inventory.gpus or _is_skipped(assessment, settings)):
+            reasons.append(Reason.HARDWARE)
+    return worst(reasons)
