@@ -198,6 +198,16 @@ class Node:
         process.mount("proc", f"{root}/proc", "proc", options=options)
         process.bind(f"{root}/sim/kept", f"{root}/proc/driver")
 
+    def limit_space(self, folder: str, size: str) -> None:
+        """Mount a small tmpfs on a folder. Its subfolders stay visible, since the checkout or Python may be in one."""
+        covered = f"/sim/covered{next(self.numbers)}"
+        self.files.folder(covered)
+        self.init.bind(folder, covered)
+        self.init.mount("tmpfs", folder, "tmpfs", options=f"size={size}")
+        for name in (path.name for path in self.files(folder).iterdir() if path.is_dir()):
+            Path(f"/proc/{self.init.machine_pid}/root{folder}/{name}").mkdir()
+            self.init.bind(f"{covered}/{name}", f"{folder}/{name}")
+
     def program(self, name: str) -> str:
         """A path that runs the puppet under this name: the name itself, if that is under /home."""
         path = name if name.startswith("/home/") else f"/sim/programs/{os.path.basename(name)}"

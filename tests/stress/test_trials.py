@@ -47,18 +47,18 @@ def test_two_runs_at_once_end_the_leftovers_and_not_each_other(node, gpu, runner
     left = [runner.leftover(gpu, 900) for _ in range(5)]
     last = runner.leftover(gpu).catch_term()
     job = runner.job()
-    steps = []
+    steps, before = [], set(os.listdir(node.files("/tmp")))  # the checkout or Python may be in there
     for each in (job, node.runner("runner-b").job() if neighbour else job):
         steps.append(each.begin(f"exec gpu-hygiene run --scope {scope} --term-grace {FOREVER} --metrics /tmp/m.prom"))
         until(lambda: last.terms == len(steps), "this run's SIGTERM")
     last.exit()
     assert_ended(steps[0].wait(), *left)
     assert_ended(steps[1].wait(), last)
-    assert os.listdir(node.files("/tmp")) == ["m.prom"]
+    assert set(os.listdir(node.files("/tmp"))) == {*before, "m.prom"}
 
 
 def test_a_full_disk_costs_warnings_and_keeps_the_old_metrics(node, gpu, runner):
-    node.init.mount("tmpfs", "/tmp", "tmpfs", options="size=4k")
+    node.limit_space("/tmp", "4k")
     left, job = runner.leftover(gpu), runner.job()
     assert job.step("echo old >/tmp/m.prom").code == 0
     files = "--junit /tmp/junit.xml --json /tmp/report.json --metrics /tmp/m.prom"
