@@ -43,20 +43,20 @@ class Handler(BaseHTTPRequestHandler):
 class Web:
     """`runners[scope][id]` has a runner's name and labels. Answers in `script` come before the real ones."""
 
-    def __init__(self, node) -> None:
+    def __init__(self, node, port: int = 0) -> None:
         self.runners, self.requests, self.messages, self.script = {}, [], [], []
         self.closing = threading.Event()
         with ThreadPoolExecutor(1) as own_thread:  # only that thread enters the node's network
-            self.server = own_thread.submit(self._listen, node).result()
+            self.server = own_thread.submit(self._listen, node, port).result()
         self.server.web = self
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
     @staticmethod
-    def _listen(node):
+    def _listen(node, port):
         with open(f"/proc/{node.init.machine_pid}/ns/net") as namespace:
             assert ctypes.CDLL(None).setns(namespace.fileno(), NEW_NET) == 0
-        return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        return ThreadingHTTPServer(("127.0.0.1", port), Handler)
 
     def close(self) -> None:
         self.closing.set()
