@@ -22,12 +22,12 @@ def handle(handler: Callable[..., None]) -> None:
             signal.signal(number, handler)
 
 
-def interrupt_at_hang_up() -> None:
-    """Sends us SIGINT once our input is closed, so that a helper does not outlive whoever started it."""
+def interrupt_at_hang_up(descriptor: int = 0) -> None:
+    """Sends us SIGINT once our input is closed at its other end, so that we do not outlive whoever started us."""
 
     def watch() -> None:
         hang_up = select.poll()
-        hang_up.register(0, select.POLLHUP | select.POLLRDHUP)
+        hang_up.register(descriptor, select.POLLHUP | select.POLLRDHUP)
         hang_up.poll()
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 

@@ -58,8 +58,9 @@ def _text(file: IO[bytes]) -> str:
 
 def own_command(module: str, function: str, *flags: str) -> list[str]:
     """Starts a function of this very installation, whatever the variables and the working folder will be."""
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    installation = os.path.abspath(f"{__file__}/../../..")  # the folder that holds the package
     # Not the working folder, which `python -m` puts first, and which is the job's.
-    folders = [*dict.fromkeys([package, *(each for each in sys.path if each not in ("", os.getcwd()))])]
+    others = (each for each in map(str, sys.path) if each not in ("", os.getcwd()))
+    folders = [*dict.fromkeys([installation, *others])]
     code = f"import sys; sys.path[:] = {folders!r}; from {module} import {function}; {function}()"
     return [sys.executable, *flags, "-ISc", code]

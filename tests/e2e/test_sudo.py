@@ -19,8 +19,8 @@ def roots_leftover(node, runner, gpu):
     return left
 
 
-def helpers(node):
-    return [line for line in node.command_lines() if "ci_gpu.host.sudo" in line]
+def workers(node):
+    return [line for line in node.command_lines() if "ci_gpu.util.worker" in line]
 
 
 def test_roots_leftover_needs_sudo(node, gpus, runner):
@@ -35,7 +35,7 @@ def test_roots_leftover_needs_sudo(node, gpus, runner):
     assert_ended(step, left)
     assert persons.alive
     assert {file.name: file.stat().st_uid for file in step.out.iterdir()} == {"junit.xml": CI, "report.json": CI}
-    until(lambda: not helpers(node), "the helper to end")
+    until(lambda: not workers(node), "the worker process to end")
 
 
 def test_what_a_step_started_through_sudo_is_spared_until_its_job_ends(node, gpu, runner):
@@ -66,12 +66,12 @@ def test_without_the_right_it_says_what_is_missing_and_does_what_it_can(node, gp
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_cancelling_leaves_no_helper(node, gpu, runner, number):
+def test_cancelling_leaves_no_worker_process(node, gpu, runner, number):
     left = roots_leftover(node, runner, gpu).catch_term()
     step = runner.job().begin(f"exec gpu-hygiene run --sudo --term-grace {FOREVER}")
     until(lambda: left.terms, "SIGTERM")
-    assert helpers(node)
+    assert workers(node)
     step.process.signal(number)
     assert step.wait().code == (-number if number == signal.SIGKILL else 130)
     assert "Traceback" not in step.log
-    until(lambda: not helpers(node), "the helper to end")
+    until(lambda: not workers(node), "the worker process to end")
