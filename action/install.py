@@ -59,7 +59,8 @@ def install(target: str, *pip_options: str) -> None:
     else:
         if pip.returncode == 0:
             return
-        # A Python newer than the lock has no wheels of its own. The oldest's serve: their compiled parts are optional.
+        # A Python newer than the lock has no wheels of its own. The oldest's serve, because their compiled parts are
+        # optional or, like psutil's, built for the stable ABI.
         if _NO_WHEEL in pip.stdout and not pip_options:
             install(target, OLDEST)
             return

@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
+
 from ci_gpu.host import clock, proc, signals
 from ci_gpu.model.process import TICKS, Process, Visibility
 from ci_gpu.model.process_table import ProcessTable
@@ -35,8 +37,16 @@ def adopt_orphans() -> None:
 
 
 def descendants() -> list[Process]:
-    """Parents first, zombies included."""
-    table = ProcessTable(filter(None, map(proc.basics, proc.pids())), os.getpid(), 0, Visibility())
+    """Gives our descendants, parents first and zombies included.
+
+    psutil finds them. Each is then read with its exact start time and its place in the tree is confirmed, because
+    psutil's own signals use no pidfd, and so could hit a PID that has just been reused.
+    """
+    try:
+        pids = [os.getpid(), *(each.pid for each in psutil.Process().children(recursive=True))]
+    except (psutil.Error, OSError):  # it gives up where part of /proc is closed, as under hidepid=1 or subset=pid
+        pids = psutil.pids()
+    table = ProcessTable(filter(None, map(proc.basics, pids)), os.getpid(), 0, Visibility())
     return table.tree([table.me])[1:]
 
 

@@ -9,11 +9,13 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+
+import psutil
 
 from ci_gpu.config.settings import Settings
-from ci_gpu.host import clock, proc
-from ci_gpu.model.process import TICKS
+from ci_gpu.gate import selection
+from ci_gpu.host import clock
 from ci_gpu.ownership.ci.github import LISTENER
 from ci_gpu.report.formats.console import emit
 from ci_gpu.runner import env_file, hook_script
@@ -22,6 +24,7 @@ from ci_gpu.util import programs
 from ci_gpu.util.errors import UsageError
 from ci_gpu.util.files import read_bytes, replace_file
 from ci_gpu.util.sanitise import sanitise
+from ci_gpu.vendors.driver_query import DriverQuery
 
 FOLDER = "gpu-hygiene"
 RESTART = "Restart the runner for this to take effect: it reads .env only when it starts."
@@ -34,11 +37,7 @@ def install(settings: Settings, options: Sequence[str]) -> int:
         if not re.fullmatch(r"[\w@%+=:,./-]+", folder):
             raise UsageError(f"the runner cannot call a hook whose path has blanks or quotes, as under {folder}")
     tool = programs.own_command("ci_gpu.cli", "main")
-    if settings.devices or settings.exclude:  # a GPU that is not there would be wrong usage in every job
-        named = [word for word in options if word.startswith(("--devices=", "--exclude="))]
-        trial = programs.run([*tool, "status", *named], settings.driver_timeout + 30, {})
-        if trial.code == 2:
-            raise UsageError(trial.complaint.removeprefix("Error: ").partition(". For help")[0])
+    _check_gpu_selection(settings, options)
     if settings.hosts or settings.hosts_file:
         raise UsageError("hooks look after their own host, and take no --hosts")
     limit = [programs.find("timeout") or "timeout", "-k", "10", f"{deadline(settings):.0f}"]
@@ -56,6 +55,17 @@ def deadline(settings: Settings) -> float:
         settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
     )
     return settings.driver_timeout + settings.longest_cleaning + remedy + (burn if settings.burn else 0) + 60
+
+
+def _check_gpu_selection(settings: Settings, options: Sequence[str]) -> None:
+    """Raises UsageError if --devices or --exclude names a GPU that is not here, which would fail every job."""
+    # The hooks get only the options. This shell's variables, and its masks, do not reach the jobs.
+    switches = {word.partition("=")[0] for word in options}
+    devices = settings.devices if "--devices" in switches else ()
+    exclude = settings.exclude if "--exclude" in switches else ()
+    if devices or exclude:
+        with closing(DriverQuery(settings.driver_timeout, settings.skip_check)) as query:
+            selection.resolve(query.answer(lambda _: None), {}, devices, exclude)
 
 
 def _runner_folders(given: Sequence[str]) -> list[str]:
@@ -175,10 +185,12 @@ def _uninstall(folder: str) -> str:
 
 
 def _listener_starts(folder: str) -> list[float]:
-    """On the wall clock."""
+    """Gives the time, on the wall clock, at which each running Listener of this folder started."""
+    # psutil counts from a boot time in whole seconds, and a runner may restart within a second of the install.
+    correction = clock.boot_time() - psutil.boot_time()
     starts = []
-    for process in filter(None, map(proc.basics, proc.pids())):
-        with suppress(OSError):
-            if process.name == LISTENER and os.readlink(f"/proc/{process.pid}/exe").startswith(f"{folder}/"):
-                starts.append(time.time() - (clock.now() - process.started) / TICKS)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.name().startswith(LISTENER) and process.exe().startswith(f"{folder}/"):
+                starts.append(process.create_time() + correction)
     return starts

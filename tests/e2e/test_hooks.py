@@ -116,6 +116,11 @@ def test_bad_usage_touches_nothing(gpu, hooks):
     assert (hooks.tool("install").code, hooks.env.read_bytes()) == (1, "A=1".encode("utf-16"))
 
 
+def test_the_gpus_that_the_hooks_would_select_are_checked(gpu, hooks):
+    assert "--exclude names 7, but there is no such GPU" in hooks.tool("install --exclude 7").log
+    assert hooks.tool("install --devices 0").code == 0
+
+
 def test_the_deadline_ends_a_hook(node, gpu, runner, hooks):
     hooks.tool("install")
     node.driver.fail(HANG)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.e2e.checks import FOREVER, junit
 from tests.sim import until
+from tests.sim.node import CHECKOUT
 
 # Each rank leaves a daemon that has called setsid, and one that ignores SIGTERM too.
 LITTER = 'setsid sleep 7777 & (trap "" TERM; exec setsid sleep 7777) & sleep 0.1; touch $OUT/$RANK'
@@ -71,6 +72,14 @@ def test_nothing_survives_the_launcher(shell, numbers, code):
 def test_nothing_survives_the_guardian(shell):
     step = shell.tool(f"launch 1 sh -c '{LITTER}; kill -KILL $PPID; sleep 7777'")
     assert (step.code, is_tidy(shell)) == (137, True)
+
+
+def test_nothing_survives_where_psutil_gives_up(node, shell):
+    node.files.write(
+        "/tmp/site/sitecustomize.py", "import psutil\npsutil.Process.children = lambda *_, **__: open('/')"
+    )
+    command = f"PYTHONPATH=/tmp/site:{CHECKOUT} {sys.executable} -m ci_gpu launch --grace 0.3 1 sh -c '{LITTER}'"
+    assert (shell.step(command).code, is_tidy(shell)) == (0, True)
 
 
 def test_not_even_a_process_that_keeps_forking_survives(node, shell):

@@ -178,10 +178,10 @@ def test_metrics(node, runner):
     gpus[1].leak(1000)
     step = runner.job().tool(f"run {NO_WAIT} --metrics $OUT/gpu.prom")
     lines = (step.out / "gpu.prom").read_text().splitlines()
-    samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-    assert (samples["gpu_hygiene_fit"], samples["gpu_hygiene_lasting_fault"]) == ("0", "1")
-    assert samples[f'gpu_hygiene_gpu_fit{{gpu="0",uuid="{gpus[0].uuid}",reason=""}}'] == "1"
-    assert samples[f'gpu_hygiene_gpu_memory_used_bytes{{gpu="1",uuid="{gpus[1].uuid}"}}'] == str(1001 << 20)
+    samples = {line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if not line.startswith("#")}
+    assert (samples["gpu_hygiene_fit"], samples["gpu_hygiene_lasting_fault"]) == (0, 1)
+    assert samples[f'gpu_hygiene_gpu_fit{{gpu="0",reason="",uuid="{gpus[0].uuid}"}}'] == 1
+    assert samples[f'gpu_hygiene_gpu_memory_used_bytes{{gpu="1",uuid="{gpus[1].uuid}"}}'] == 1001 << 20
     assert [file.name for file in step.out.iterdir()] == ["gpu.prom"]
 
 

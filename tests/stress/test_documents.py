@@ -109,7 +109,7 @@ def test_a_metrics_label_is_read_back_as_it_was(uuid):
     page = metrics.render(sanitised(REPORT._replace(gpus=(GPU._replace(uuid=uuid),))))
     label = r'\w+="(?:[^"\\]|\\["\\])*"'
     samples = [line for line in page.splitlines() if not line.startswith("# ")]
-    assert all(re.fullmatch(rf"\w+(\{{{label}(,{label})*\}})? [0-9.]+", line) for line in samples)
+    assert all(re.fullmatch(rf"\w+(\{{{label}(,{label})*\}})? [0-9.e+]+", line) for line in samples)
     assert json.loads(re.search(label.replace(r"\w+=", "uuid="), page)[0].partition("=")[2]) == sanitise(uuid)
 
 

@@ -1,9 +1,12 @@
-"""A textfile for Prometheus's node exporter."""
+"""A textfile for Prometheus's node exporter. This is imported only for --metrics, since its library loads slowly."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from ci_gpu.model.findings import Status
 from ci_gpu.model.gpu import MIB
@@ -13,8 +16,30 @@ Samples = list[tuple[Mapping[str, str], float]]
 
 
 def render(report: Report) -> str:
+    """Gives the text of the file."""
+    registry = CollectorRegistry()
+    registry.register(_ReportCollector(report))
+    return generate_latest(registry).decode()
+
+
+class _ReportCollector(Collector):
+    """Turns a report into gauges. The library's `Gauge` would write into a job's PROMETHEUS_MULTIPROC_DIR."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (description, samples) in _gauges(self._report).items():
+            metric = Metric(f"gpu_hygiene_{name}", description, "gauge")
+            for labels, value in samples:
+                metric.add_sample(metric.name, dict(labels), value)
+            yield metric
+
+
+def _gauges(report: Report) -> dict[str, tuple[str, Samples]]:
+    """Gives each gauge's description and samples, by its name."""
     rows = [({"gpu": row.id, "uuid": row.uuid}, row) for row in report.gpus if row.in_scope]
-    gauges: dict[str, tuple[str, Samples]] = {
+    return {
         "fit": ("Whether the node passed the gate.", [({}, report.status != Status.FAILED)]),
         "lasting_fault": ("Whether the next job would fail too.", [({}, bool(report.lasting_faults))]),
         "gpu_fit": ("Whether the GPU is fit.", [({**gpu, "reason": row.reason}, row.fit) for gpu, row in rows]),
@@ -27,12 +52,3 @@ def render(report: Report) -> str:
         "duration_seconds": ("How long the last run took.", [({}, round(report.seconds, 3))]),
         "last_run_timestamp_seconds": ("When the last run ended.", [({}, int(time.time()))]),
     }
-    return "".join(line for name, gauge in gauges.items() for line in _gauge(f"gpu_hygiene_{name}", *gauge))
-
-
-def _gauge(name: str, text: str, samples: Samples) -> Iterator[str]:
-    yield f"# HELP {name} {text}\n# TYPE {name} gauge\n"
-    for labels, value in samples:
-        escaped = {key: each.replace("\\", "\\\\").replace('"', '\\"') for key, each in labels.items()}
-        inner = ",".join(f'{key}="{each}"' for key, each in escaped.items())
-        yield f"{name}{inner and f'{{{inner}}}'} {value + 0}\n"
