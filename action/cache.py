@@ -9,7 +9,7 @@ _INVENTORY = ".inventory"
 
 
 def provide(name: str, build: Callable[[str], object]) -> str:
-    """The whole folder of this name. If there is none, `build` is given a path to create it at.
+    """Gives the intact folder of this name. If there is none, `build` is given a path to create it at.
 
     Where the tool cache cannot be written, the folder lasts for this job only. Raises OSError if that fails too.
     """
@@ -17,7 +17,7 @@ def provide(name: str, build: Callable[[str], object]) -> str:
     for root in filter(None, map(os.environ.get, ("RUNNER_TOOL_CACHE", "RUNNER_TEMP"))):
         try:
             folder = os.path.join(_private_folder(root), name)
-            if not _is_whole(folder):
+            if not _is_intact(folder):
                 _publish(folder, build)
             return folder
         except OSError as error:
@@ -26,7 +26,7 @@ def provide(name: str, build: Callable[[str], object]) -> str:
 
 
 def files(folder: str) -> list[str]:
-    """The relative paths of all files but bytecode, which comes and goes."""
+    """Gives the relative paths of all files but bytecode, which comes and goes."""
     found = []
     for parent, children, names in os.walk(folder):
         children[:] = [child for child in children if child != "__pycache__"]
@@ -35,6 +35,7 @@ def files(folder: str) -> list[str]:
 
 
 def _private_folder(root: str) -> str:
+    """Gives this user's own folder under `root`, and makes it if it is missing."""
     # Container jobs share the tool cache as root, and nobody should run code that another user can change.
     folder = os.path.join(root, f"gpu-hygiene-{os.geteuid()}")
     os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -44,11 +45,13 @@ def _private_folder(root: str) -> str:
 
 
 def _inventory(folder: str) -> bytes:
+    """Lists the folder's files with their sizes."""
     # Sizes expose the empty files that a hard reset leaves.
     return os.fsencode("".join(f"{os.path.getsize(f'{folder}/{name}')} {name}\n" for name in files(folder)))
 
 
-def _is_whole(folder: str) -> bool:
+def _is_intact(folder: str) -> bool:
+    """Says whether the folder still has the files that it was built with."""
     try:
         with open(os.path.join(folder, _INVENTORY), "rb") as recorded:
             return recorded.read() == _inventory(folder)
@@ -69,6 +72,6 @@ def _publish(folder: str, build: Callable[[str], object]) -> None:
             os.rename(built, folder)
         except OSError:
             # Either another job won the race, or a damaged folder is in the way.
-            if not _is_whole(folder):
+            if not _is_intact(folder):
                 os.rename(folder, os.path.join(scratch, "damaged"))
                 os.rename(built, folder)

@@ -9,7 +9,7 @@ _REPORT_SUFFIXES = {"GPU_HYGIENE_JUNIT": "xml", "GPU_HYGIENE_JSON": "json"}
 
 
 def export_options(environ: MutableMapping[str, str], command: str) -> None:
-    """An empty input leaves in force whatever the job or the runner set."""
+    """Moves each input to its option's variable. An empty input leaves in force what the job or the runner set."""
     for variable in [name for name in environ if name.startswith("INPUT_")]:
         name, value = variable.removeprefix("INPUT_"), environ.pop(variable)
         if name == "PROTECT":  # A job adds to what its runner's operator protects.

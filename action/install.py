@@ -42,6 +42,7 @@ _CAUSES = {
 
 
 def install(target: str, *pip_options: str) -> None:
+    """Installs the locked wheels into `target` with pip, or raises StartupError with the cause and the remedy."""
     command = [sys.executable, "-I", "-m", "pip", "install", *_OPTIONS, *pip_options, "--requirement", _LOCK]
     try:
         pip = subprocess.run(

@@ -12,7 +12,7 @@ from action import StartupError, cache
 
 
 def tool(root: str) -> str:
-    """The folder that holds `ci_gpu`."""
+    """Gives the folder that holds `ci_gpu`."""
     package = os.path.join(root, "ci_gpu")
     name = f"tool-{_digest(package, cache.files(package))}"
     try:
@@ -22,7 +22,7 @@ def tool(root: str) -> str:
 
 
 def dependencies(root: str) -> str:
-    """The folder that holds the locked dependencies: from the bundle if this is a release, else from pip."""
+    """Gives the folder that holds the locked dependencies. They come from a release's bundle, or else from pip."""
     abi = EXTENSION_SUFFIXES[0].split(".")[1]  # Such as cpython-311-x86_64-linux-gnu.
     name = f"dependencies-{_digest(root, ['action/requirements.txt'])}-{abi}"
     bundled = bundle(root)
@@ -39,7 +39,7 @@ def dependencies(root: str) -> str:
 
 
 def bundle(root: str) -> str:
-    """Where a release keeps the dependencies for this machine."""
+    """Gives the folder in which a release keeps the dependencies for this machine."""
     return os.path.join(root, "action", "vendor", os.uname().machine)
 
 

@@ -22,6 +22,7 @@ def give_up(level: str, message: str) -> int:
 
 
 def main(command: str, level: str) -> int:
+    """Puts the tool and its dependencies on the import path, and runs it. This returns only if it cannot start."""
     if sys.version_info < OLDEST_PYTHON:
         return give_up(
             level,

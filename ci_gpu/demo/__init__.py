@@ -1,4 +1,4 @@
-"""The real pipeline, on a simulated node whose processes are our own children."""
+"""Runs the real pipeline on a simulated node whose processes are our own children."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ $ gpu-hygiene run"""
 
 
 def show() -> int:
+    """Runs the demo, prints its report, and gives the exit status."""
     settings = Settings()
     # Of the caller's variables, only those for colour: no option, mask or GitHub file applies here.
     environ = {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}

@@ -1,6 +1,6 @@
-"""A node whose process table holds only our children, so that the pipeline can reach nothing else.
+"""Simulates a node whose process table holds only our children, so that the pipeline can reach nothing else.
 
-Whether each lives, and what it does with a signal, is real. Its name, family and GPU are its part in the play.
+Whether each process lives, and what it does with a signal, is real. Its name, its family and its GPU are made up.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ sys.stdin.read()
 
 
 class Part(NamedTuple):
+    """This describes what one process of the demo pretends to be."""
+
     command: str
     parent: int | None = None  # its place in the cast
     runner: str = ""
@@ -58,6 +60,8 @@ US = Part("gpu-hygiene run", 7, "gpu-1", 7001301)
 
 
 class DemoNode:
+    """This node starts a real process for each part in `CAST`, and simulates four GPUs."""
+
     is_real = False
 
     def __init__(self) -> None:
@@ -84,9 +88,10 @@ class DemoNode:
         return Inventory(tuple(self._gpu(number) for number in range(4)))
 
     def release(self) -> None:
-        """The simulated driver needs no letting go."""
+        """Does nothing, because the simulated driver holds nothing open."""
 
     def running(self) -> list[str]:
+        """Names the jobs' processes that are still alive."""
         found = [part for part, child in zip(CAST, self._children) if child.poll() is None]
         return [f"{part.command} (run {part.run})" for part in found if part.run or part.gpu is not None]
 
@@ -95,6 +100,7 @@ class DemoNode:
             child.communicate()
 
     def _dress(self, part: Part, pid: int) -> Process | None:
+        """Gives the real process `pid` with the made-up facts of its part, or None if it is gone."""
         if not (real := proc.basics(pid)):
             return None
         words, root = part.command.split(), f"/home/ci/{part.runner}"
@@ -122,6 +128,7 @@ class DemoNode:
         )
 
     def _gpu(self, number: int) -> Gpu:
+        """Simulates one GPU, which frees a process's memory a little after that process has died."""
         driver_processes, used = [], MIB
         for part, child in zip(CAST, self._children):
             if part.gpu != number:

@@ -16,7 +16,7 @@ _SLOTS = r"(?i)[\s,;]+(?:(?:max[-_]?)?(?:slots|cpus?|count)|n?gpus|ppn)\s*=\s*\w
 
 
 def read(given: Iterable[str], path: str) -> list[str]:
-    """In order, and each host once."""
+    """Gives the hosts from the command line and from the file at `path`, in order and each only once."""
     texts = [("the list of hosts", text) for text in given] + list(_lines(path) if path else ())
     hosts: dict[str, str] = {}
     for source, text in texts:
@@ -35,6 +35,7 @@ def read(given: Iterable[str], path: str) -> list[str]:
 
 
 def _lines(path: str) -> Iterator[tuple[str, str]]:
+    """Yields each line of a hosts file, without comments or slots, after the name that errors give it."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(LARGEST_FILE + 1)
@@ -49,12 +50,13 @@ def _lines(path: str) -> Iterator[tuple[str, str]]:
 
 
 def _patterns(text: str) -> list[str]:
-    """Commas and blanks part hosts, except within a range's brackets."""
+    """Splits text at commas and blanks, except within a range's brackets."""
     text = re.sub(r"\[[^\]]*\]", lambda match: re.sub(r"\s", "", match[0]), text)
     return re.findall(r"(?:\[[^\]]*\]|[^\s,;])+", text)
 
 
 def _expand(pattern: str, source: str) -> list[str]:
+    """Gives the hosts that a name or a range stands for. Raises UsageError, which names `source`, for anything else."""
     plain = re.sub(r"\[[0-9]{1,9}(?:[-,/][0-9]{1,9})*\]", "0", pattern)
     if not re.fullmatch(f"{_USER}(?:{_NAME}|{_IPV6})", plain, re.ASCII):
         hint = " Put ports and the like in your ssh config, and slots as slots=N." * bool(re.search(r":\d+$|=", plain))

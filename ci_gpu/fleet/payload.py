@@ -1,6 +1,6 @@
-"""What travels to each host: one line of Python that unpacks the rest, and a zip of our code with the order in it.
+"""Builds the payload for a host: one line of Python that unpacks the rest, and a zip of our code and the request.
 
-All of it is pure Python, so a host's processor does not matter.
+All of it is pure Python, so a host's processor does not matter. The modules that import psutil therefore stay home.
 """
 
 from __future__ import annotations
@@ -43,13 +43,13 @@ main()
 
 
 def command(python: str) -> str:
-    """Plain enough for any login shell."""
+    """Gives the command that reads the payload on a host. It is plain enough for any login shell."""
     program = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
     return f"{program} -I -S -B -c 'import sys; exec(sys.stdin.buffer.readline())'"
 
 
 def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
-    """`name` is the command to run there."""
+    """Builds the payload that runs the command `name` on a host."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for module, path, stem in _modules():
@@ -65,7 +65,7 @@ def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
 
 
 def _modules() -> Iterator[tuple[str, str, str]]:
-    """Each one's name, its file, and its place in the zip."""
+    """Yields each module that travels, as its name, its file, and its place in the zip."""
     nvml = importlib.util.find_spec("pynvml")
     assert nvml
     yield "pynvml", str(nvml.origin), "pynvml"
@@ -73,6 +73,7 @@ def _modules() -> Iterator[tuple[str, str, str]]:
 
 
 def _package(name: str, folder: str) -> Iterator[tuple[str, str, str]]:
+    """Yields the modules of one package as `_modules` does, less those that stay home."""
     yield name, f"{folder}/__init__.py", f"{name.replace('.', '/')}/__init__"
     for found in pkgutil.iter_modules([folder]):
         if (module := f"{name}.{found.name}") in STAY_HOME:

@@ -28,6 +28,8 @@ _DROPPED = rb"exchange_identification|Connection (closed|reset) by|Broken pipe"
 
 
 class RemoteRequest(NamedTuple):
+    """This holds what is sent to every host, and how long each host may take."""
+
     program: str  # ssh
     command: str
     payload: bytes
@@ -40,7 +42,7 @@ class RemoteRequest(NamedTuple):
 
 
 class Exchange:
-    """All that happened with one host."""
+    """An exchange records all that happened with one host."""
 
     def __init__(self) -> None:
         self.began = self.ended = 0.0
@@ -53,13 +55,13 @@ class Exchange:
 
     @property
     def dropped(self) -> bool:
-        """Before its login, as by a jump host that has too many at once."""
+        """Says whether the connection was dropped before the login, as by a jump host that has too many at once."""
         early = self.status == SSH_FAILED and not self.greeted
         return early and bool(re.search(_DROPPED, b" ".join(self.last_words)))
 
 
 class _Round(EventHandler):  # type: ignore[misc]
-    """One attempt at some of the hosts."""
+    """A round is one attempt at some of the hosts. ClusterShell calls its `ev_` methods."""
 
     def __init__(self, exchanges: dict[str, Exchange], request: RemoteRequest, waiting: Callable[[str], None]) -> None:
         super().__init__()
@@ -68,6 +70,7 @@ class _Round(EventHandler):  # type: ignore[misc]
         self._began = time.monotonic()
 
     def run(self, task: Any, hosts: Sequence[str], fanout: int) -> None:
+        """Sends the request to `hosts`, at most `fanout` at a time, and returns when every exchange has ended."""
         self._exchanges.update({host: Exchange() for host in hosts})
         request, kind = self._request, shell.Relayed if shell.has_gateways(task) else shell.Direct
         each = request.login_timeout + request.work_timeout
@@ -90,6 +93,7 @@ class _Round(EventHandler):  # type: ignore[misc]
         self._exchanges[node].began = time.monotonic()
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        """Takes one line from a host. Of standard output only the marked lines count: the greeting and the answer."""
         exchange = self._exchanges.get(node)
         if sname == "stderr":
             words = [msg[:300]] if msg.strip() else []
@@ -112,6 +116,7 @@ class _Round(EventHandler):  # type: ignore[misc]
             exchange.dead_gateway, exchange.last_words = gateway, self._gateways[gateway]
 
     def ev_timer(self, timer: Any) -> None:
+        """Enforces the deadlines of hosts and gateways, and reports progress."""
         now = time.monotonic()
         for client in shell.clients(Task.task_self()):
             if not client.channel:
@@ -122,6 +127,7 @@ class _Round(EventHandler):  # type: ignore[misc]
         self._waiting(f"{sum(not each.ended for each in self._exchanges.values())} of {len(self._exchanges)} hosts")
 
     def _watch(self, client: shell.Client, exchange: Exchange, now: float) -> None:
+        """Ends a host's ssh once the host has answered, sent too much, or passed its deadline."""
         request = self._request
         due = exchange.greeted + request.work_timeout if exchange.greeted else exchange.began + request.login_timeout
         exchange.timed_out, exchange.flooded = not exchange.ended and now > due, client.flooded
@@ -136,7 +142,11 @@ def _end(exchange: Exchange) -> None:
 
 
 def visit(exchanges: dict[str, Exchange], request: RemoteRequest, fanout: int, waiting: Callable[[str], None]) -> None:
-    """Fills in `exchanges`. However it ends, no ssh is left, and the hosts stop when theirs goes."""
+    """Sends the request to each host, and fills in `exchanges`.
+
+    Hosts behind a failed gateway, and dropped logins, are tried again. However this ends, no ssh is left, and each host
+    stops when its ssh goes.
+    """
     logging.getLogger("ClusterShell").addHandler(logging.NullHandler())
     task = Task.task_self()
     task.set_info("connect_timeout", math.ceil(request.connect_timeout))
@@ -151,8 +161,8 @@ def visit(exchanges: dict[str, Exchange], request: RemoteRequest, fanout: int, w
             _Round(exchanges, request, waiting).run(task, hosts, fanout)
             dead = {each.dead_gateway for each in exchanges.values()} - tried - {""}
             tried |= dead
-            stranded = [host for host, each in exchanges.items() if each.dead_gateway in dead and not each.greeted]
-            hosts = [host for host in stranded if shell.has_route(task, host)]
+            cut_off = [host for host, each in exchanges.items() if each.dead_gateway in dead and not each.greeted]
+            hosts = [host for host in cut_off if shell.has_route(task, host)]
         if min(fanout, len(exchanges)) > GENTLE_FANOUT and (hosts := [h for h in exchanges if exchanges[h].dropped]):
             _Round(exchanges, request, waiting).run(task, hosts, GENTLE_FANOUT)
     finally:

@@ -1,4 +1,4 @@
-"""The clock that processes' start times are on."""
+"""Reads the clock that processes' start times are on, which counts ticks since the boot."""
 
 import time
 
@@ -10,9 +10,10 @@ def now() -> int:
 
 
 def boot_time() -> float:
-    """Gives the time on the wall clock at which this one began."""
+    """Gives the time on the wall clock at which the host booted."""
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def ticks_at(wall_time: float) -> int:
+    """Converts a time on the wall clock to ticks since the boot."""
     return int((wall_time - boot_time()) * TICKS)

@@ -17,6 +17,7 @@ _GPU_FILE = r"/dev/(nvidia\d+|dri/renderD\d+)"
 
 
 def container(facts: dict[str, Any], engine: tuple[str, ...]) -> Container:
+    """Makes a container from what the engine's `inspect` says of it."""
     config, host = facts.get("Config") or {}, facts.get("HostConfig") or {}
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     network = facts.get("NetworkSettings") or {}
@@ -53,11 +54,12 @@ def container(facts: dict[str, Any], engine: tuple[str, ...]) -> Container:
 
 
 def has_job_id(container: Container) -> bool:
+    """Says whether the container has a CI job's id in its variables or labels."""
     return any(system.job_id(container.env) or system.id_label in container.labels for system in SYSTEMS)
 
 
 def without_ids_of_image(container: Container, image_facts: dict[str, Any]) -> Container:
-    """An image may have the id of the job that built it, which says nothing of who runs it."""
+    """Drops the job ids that come from the image: they name the job that built it, not the one that runs it."""
     config = image_facts.get("Config") or {}
     variables, labels = {system.id_variable for system in SYSTEMS}, {system.id_label for system in SYSTEMS}
     baked_env, baked_labels = config.get("Env") or (), config.get("Labels") or {}
@@ -68,13 +70,13 @@ def without_ids_of_image(container: Container, image_facts: dict[str, Any]) -> C
 
 
 def _moment(text: str) -> float:
-    """RFC 3339, with more decimals than Python reads."""
+    """Parses an RFC 3339 time, which has more decimals than Python reads."""
     decimals = "".join(re.findall(r"\.\d+", text))
     return datetime.strptime(text.replace(decimals, ""), "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(decimals or 0)
 
 
 def _gpus(host: dict[str, Any], env: dict[str, str]) -> Iterator[str]:
-    """Indices, UUIDs, device files or "all"."""
+    """Yields the GPUs that a container was given, as indices, UUIDs, device files or "all"."""
     for request in host.get("DeviceRequests") or ():
         names = request.get("DeviceIDs") or ()
         if request.get("Driver") == "cdi":

@@ -13,7 +13,10 @@ _ID = r"\b[0-9a-f]{64}\b"
 
 
 def visible(table: ProcessTable) -> list[Container]:
-    """Each has the age and variables of its first process. A pod's are left out: they are Kubernetes's."""
+    """Gives the containers in the process table, each with the age and variables of its first process.
+
+    A pod's containers are left out, because Kubernetes manages them.
+    """
     shims: dict[str, list[int]] = {each.container_id: [] for each in table if each.container_id}
     for shim in sorted((each for each in table if each.name in SHIMS), key=lambda each: (each.started, each.pid)):
         if named := re.search(_ID, " ".join(shim.argv)):
@@ -30,7 +33,10 @@ def visible(table: ProcessTable) -> list[Container]:
 
 
 def likely_engine(shim: Process) -> str:
-    """Containerd has other clients than Docker, whose namespace is `moby`, or `moby-UID.GID` with remapped users."""
+    """Names the engine that a shim works for, or gives an empty string if that is not known.
+
+    Containerd has other clients than Docker, whose namespace is `moby`, or `moby-UID.GID` with remapped users.
+    """
     is_dockers = any(re.fullmatch(r"moby(-\d+\.\d+)?", word) for word in shim.argv)
     return SHIMS[shim.name] if is_dockers or SHIMS[shim.name] != "docker" else ""
 

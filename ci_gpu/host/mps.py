@@ -15,11 +15,14 @@ TIMEOUT = 5.0  # seconds, for all of it
 
 
 class _FailedError(Exception):
-    pass
+    """The control daemon did not carry out a command."""
 
 
 def terminate(pids: Collection[int], pipes: str) -> str:
-    """Those of `pids` that are clients of the daemon with these `pipes`. Gives what went wrong, if anything."""
+    """Ends the GPU work of those `pids` that are clients of the daemon at `pipes`.
+
+    Gives what went wrong, if anything.
+    """
     deadline = time.monotonic() + TIMEOUT
     env = {name: value for name, value in {**os.environ, PIPES: pipes}.items() if value}
 

@@ -1,4 +1,4 @@
-"""Who listens on a TCP port. psutil could say, but is compiled, and so cannot travel to other hosts."""
+"""Finds who listens on a TCP port. psutil could say, but it is compiled, and so cannot travel to other hosts."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ LISTENING = r"(?m)^ *\d+: \w+:(\w+) \S+ 0A(?: +\S+){5} +(\d+)"  # the port in he
 
 
 def listeners(ports: Collection[int]) -> dict[int, frozenset[int]]:
-    """The ports that are taken, each with the listeners that we may see."""
+    """Gives those of `ports` that are taken, each with the PIDs of the listeners that are visible to us."""
     rows = re.findall(LISTENING, read_or_empty("/proc/net/tcp") + "\n" + read_or_empty("/proc/net/tcp6"))
     sockets = {f"socket:[{inode}]": int(port, 16) for port, inode in rows if int(port, 16) in ports}
     found: dict[int, set[int]] = {port: set() for port in sockets.values()}

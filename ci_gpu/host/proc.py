@@ -26,7 +26,7 @@ def pids() -> list[int]:
 
 
 def basics(pid: int) -> Process | None:
-    """What `stat` says; None for a kernel thread, or a process that is gone or hidden."""
+    """Reads a process's `stat` file. Gives None for a kernel thread, or for a process that is gone or hidden."""
     try:
         process, threads = _stat(f"/proc/{pid}", pid)
     except (*GONE, PermissionError):
@@ -43,6 +43,7 @@ def basics(pid: int) -> Process | None:
 
 
 def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
+    """Parses the `stat` file in `folder`, and gives the process and its number of threads."""
     head, _, tail = read_bytes(f"{folder}/stat").rpartition(b") ")  # the name may hold anything
     field = tail.split(None, 32)
     if len(field) < 32 or int(field[6]) & PF_KTHREAD:
@@ -64,12 +65,14 @@ def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
 
 
 def folder_of(process: Process) -> str:
+    """Gives the folder in /proc that describes a process. If its main thread has exited, that is another thread's."""
     return f"/proc/{process.pid}/task/{process.task}" if process.task else f"/proc/{process.pid}"
 
 
-def owner_of_thread(number: int) -> int | None:
+def owner_of_thread(thread: int) -> int | None:
+    """Gives the PID of the process that has this thread id, or None if none is visible."""
     try:
-        return int(_status(f"/proc/{number}")["Tgid"])
+        return int(_status(f"/proc/{thread}")["Tgid"])
     except (*GONE, PermissionError):
         return None
 
@@ -79,7 +82,7 @@ def _status(folder: str) -> dict[str, str]:
 
 
 def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Process | None:
-    """The one place where errors become "gone", "denied" or "blocked"."""
+    """Applies each step to the process. This is the one place where errors become "gone", "denied" or "blocked"."""
     for step in steps:
         try:
             process = step(process, folder_of(process))
@@ -95,13 +98,13 @@ def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Pro
 
 
 def with_parent(process: Process) -> Process | None:
-    """With the parent that it has now."""
+    """Gives the process with the parent that it has now, or None if it is gone."""
     now = basics(process.pid)
     return process._replace(ppid=now.ppid) if now and now.key == process.key else None
 
 
 def with_devices(process: Process) -> Process | None:
-    """Adds the command line, and the GPU files that are open or mapped. May block."""
+    """Adds the command line, and the GPU files that are open or mapped. This may block."""
     return _guarded(process, _devices, _argv)  # in this order, a program's GPU is never put down to its predecessor
 
 
@@ -119,7 +122,7 @@ def with_thread_devices(process: Process) -> Process | None:
 
 
 def with_origins(process: Process, is_needed: Callable[[str], bool]) -> Process | None:
-    """Adds what tells where it came from, keeping only the variables that are needed. May block."""
+    """Adds what tells where it came from, keeping only the variables that are needed. This may block."""
     # The command line again, since it may have become a program that --protect names.
     return _guarded(process, _argv, _identity, lambda process, folder: _environment(process, folder, is_needed))
 
@@ -130,6 +133,7 @@ def _argv(process: Process, folder: str) -> Process:
 
 
 def _devices(process: Process, folder: str) -> Process:
+    """Adds the GPU files that are open or mapped, and the mapped files of /dev/shm."""
     opened, maps = _open_devices(folder), read_bytes(f"{folder}/maps")
     if not opened and b" /dev/" not in maps:
         return process
@@ -145,7 +149,10 @@ def _open_devices(folder: str) -> set[str]:
 
 
 def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:
-    """What is open, of what begins so. By the links' text alone: a stat through a descriptor can block."""
+    """Gives the open files whose names begin with one of `starts`.
+
+    Only the links' text is read, because a stat through a descriptor can block.
+    """
     found = set()
     table = os.open(f"{folder}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -158,7 +165,7 @@ def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:
 
 
 def _link(name: str, folder: int | None = None) -> str:
-    """Empty if it has just been closed, or leads deeper than the kernel can spell."""
+    """Reads a link. Gives an empty string if it has just been closed, or if its target is too long for the kernel."""
     try:
         return os.readlink(name, dir_fd=folder)
     except OSError as error:
@@ -168,6 +175,7 @@ def _link(name: str, folder: int | None = None) -> str:
 
 
 def _identity(process: Process, folder: str) -> Process:
+    """Adds the name, the user and the cgroup, and whether the process is the first of its PID namespace."""
     status = _status(folder)
     uid = int(status["Uid"].split()[0])
     is_init = status.get("NSpid", "").split()[-1:] == ["1"]
@@ -190,6 +198,7 @@ def user_name(uid: int) -> str:
 
 
 def _environment(process: Process, folder: str, is_needed: Callable[[str], bool]) -> Process:
+    """Adds the variables that are needed, or notes that the environment is overwritten or empty."""
     block = os.fsdecode(read_bytes(f"{folder}/environ"))
     pairs = [entry.partition("=") for entry in block.split("\0") if "=" in entry]
     process = process._replace(env={name: value for name, _, value in pairs if is_needed(name)})

@@ -20,7 +20,7 @@ def read_runner_file(root: str, name: str = ".runner") -> tuple[str, dict[str, A
 
 
 def registration(agent: Process, file_name: str) -> Registration | None:
-    """Reads that of the runner that this Listener or Worker belongs to. May block."""
+    """Reads the registration of the runner that this Listener or Worker belongs to. This may block."""
     try:
         program = os.readlink(f"/proc/{agent.pid}/exe")
         prefix = f"/proc/{agent.pid}/root"  # its files, even in a container
@@ -40,5 +40,6 @@ def registration(agent: Process, file_name: str) -> Registration | None:
 
 
 def _work(root: str, folder: str) -> tuple[str, str]:
+    """Gives the work folder's path, both as it is written and with its links resolved."""
     path = os.path.normpath(os.path.join(root, folder))
     return path, os.path.realpath(path)

@@ -46,6 +46,7 @@ def _folder(runner: Process) -> str:
 
 
 def _jobs(folder: str, moments: Collection[int]) -> tuple[LoggedJob, ...]:
+    """Reads the logs of the jobs that may have been running at `moments`, and of the latest job."""
     names = [name for name in list_or_empty(folder) if _time_in(name) is not None]
     starts = [ticks_at(_time_in(name) or 0) for name in names]
     # A name gives only the second, so the job at a moment may be the one before. The latest shows that there are logs.
@@ -58,6 +59,7 @@ def _jobs(folder: str, moments: Collection[int]) -> tuple[LoggedJob, ...]:
 
 
 def _time_in(name: str) -> int | None:
+    """Gives the time in the name of a job's log, or None if the name is another file's."""
     with suppress(ValueError):
         if match := _NAME.fullmatch(name):
             return calendar.timegm(tuple(map(int, match.groups())))
@@ -65,6 +67,7 @@ def _time_in(name: str) -> int | None:
 
 
 def _job(folder: str, names: list[str], place: int) -> LoggedJob:
+    """Reads the job whose log is `names[place]`. A long job's message is in an earlier file."""
     path, second = f"{folder}/{names[place]}", _time_in(names[place]) or 0
     # Unless the file's birth time says better, a job is taken to begin at the end of the second in its name.
     started = min(max(birth_time(path) or second + 1, second), second + 1)
@@ -77,7 +80,10 @@ def _job(folder: str, names: list[str], place: int) -> LoggedJob:
 
 
 def _last_written(path: str) -> float:
-    """Rotating or touching a log moves its time, but not that of its last line. An emptied log covers no time."""
+    """Gives when a job last wrote to its log.
+
+    Rotating or touching a log moves its time, but not that of its last line. An emptied log covers no time.
+    """
     with _open(path) as log:
         facts = os.fstat(log.fileno())
         log.seek(max(facts.st_size - TAIL_BYTES, 0))
@@ -88,6 +94,7 @@ def _last_written(path: str) -> float:
 
 
 def _open(path: str) -> BinaryIO:
+    """Opens a log, and does not wait for a writer if it is a FIFO."""
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
@@ -107,7 +114,7 @@ def job_variables(message: str) -> dict[str, str]:
 
 
 def _field(message: str, name: str) -> Any:
-    """The runner blots secrets out of the message, which may spoil it as JSON, so each field is decoded alone."""
+    """Decodes one field alone, because the runner blots out secrets, which may spoil the message as JSON."""
     with suppress(ValueError, RecursionError):
         if key := re.search(rf'"{name}":\s*', message):
             return json.JSONDecoder().raw_decode(message, key.end())[0]

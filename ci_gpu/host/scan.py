@@ -21,9 +21,10 @@ NAME_TIMEOUT = 0.5  # for a user directory such as LDAP
 
 
 class Scanner:
-    """`sweep` looks at every process while the driver is being asked; `table` then looks closer at some.
+    """A scanner makes process tables in two steps, and remembers what it has read for the next scan.
 
-    Both give the scanner back, since under --sudo they work on a copy in another process.
+    `scan` reads a little of every process while the driver is being asked, and `table` then reads more of some. Both
+    give the scanner back, because under --sudo they work on a copy in a worker process.
     """
 
     def __init__(self, me: int) -> None:
@@ -33,33 +34,33 @@ class Scanner:
         self._users: dict[int, str] = {}
         self._fresh: set[int] = set()
         self._blocked: set[tuple[int, int]] = set()
-        self._taken = self._swept = self._read_all = 0
+        self._taken = self._scanned = self._read_all = 0
 
     @staticmethod
     def joined(shares: Sequence[Scanner]) -> Scanner:
-        """Of scanners that have each swept a share of the processes."""
-        whole = shares[0]
-        whole._found = dict(sorted(item for share in shares for item in share._found.items()))
+        """Merges scanners that have each scanned a share of the processes."""
+        merged = shares[0]
+        merged._found = dict(sorted(item for share in shares for item in share._found.items()))
         for share in shares[1:]:
-            whole._fresh |= share._fresh
-            whole._blocked |= share._blocked
-        whole._swept = min(share._swept for share in shares)
-        return whole
+            merged._fresh |= share._fresh
+            merged._blocked |= share._blocked
+        merged._scanned = min(share._scanned for share in shares)
+        return merged
 
-    def sweep(self, helper: int) -> Scanner:
-        """`helper` is our own child, which has the GPUs open."""
+    def scan(self, worker: int) -> Scanner:
+        """Scans every process but `worker`, which is our own worker process and has the GPUs open."""
         taken = now()
-        return self.sweep_these([pid for pid in proc.pids() if pid != helper], taken)
+        return self.scan_these([pid for pid in proc.pids() if pid != worker], taken)
 
-    def sweep_these(self, pids: Sequence[int], taken: int) -> Scanner:
-        """`taken` is from before the PIDs were listed."""
+    def scan_these(self, pids: Sequence[int], taken: int) -> Scanner:
+        """Scans the given processes. `taken` is a time from before their PIDs were listed."""
         earlier, self._taken = self._found, taken
-        # Any bystander may have opened a GPU since, and in a container the driver's numbers would not show which.
+        # Any bystander may have opened a GPU since, and in a container the driver's PIDs would not show which.
         recent = earlier if taken - self._read_all <= TICKS else {}
         answers = gather(proc.basics, pids, TIMEOUT)
         self._found, unread = {}, []
         for pid in pids:
-            # A process whose very `stat` blocks could be a Worker, so it stays in, as older than everything.
+            # A process whose very `stat` blocks could be a Runner.Worker, so it stays, as the oldest of all.
             process = answers.get(pid, False)
             if process is False:
                 self._found[pid] = Process(pid, 0, 0, read_or_empty(f"/proc/{pid}/comm"), "D", blocked=True)
@@ -71,34 +72,39 @@ class Scanner:
                     unread.append(pid)
                 self._found[pid] = process
         pid = os.getpid()
-        while pid != self._me and pid in self._found:  # a helper that sweeps for us, and its sudo, are part of us
+        # A worker process that scans for us, and its sudo, are part of us.
+        while pid != self._me and pid in self._found:
             pid = self._found.pop(pid).ppid
         self._fresh = set(unread)
         self._new.update(pid for pid in unread if earlier and pid not in earlier)
         self._read(proc.with_devices, unread)
-        self._swept = now()
-        self._read_all = self._read_all if recent else self._swept
+        self._scanned = now()
+        self._read_all = self._read_all if recent else self._scanned
         return self
 
     def has_found(self, name: str) -> bool:
+        """Says whether the last scan found a process of this name."""
         return any(process.name == name for process in self._found.values())
 
-    def _is_stale(self, numbers: Collection[int]) -> bool:
-        """Whether the driver took so long to answer that the sweep is old, or names a process begun since."""
-        born = (number not in self._found and proc.owner_of_thread(number) == number for number in numbers)
-        return now() - self._swept > TICKS or any(born)
+    def _is_stale(self, driver_pids: Collection[int]) -> bool:
+        """Says whether the driver took so long that the scan is old, or lists a process that has begun since."""
+        born = (pid not in self._found and proc.owner_of_thread(pid) == pid for pid in driver_pids)
+        return now() - self._scanned > TICKS or any(born)
 
     def table(
-        self, numbers: Collection[int], wanted: Collection[int], patterns: Sequence[str], helper: int
+        self, driver_pids: Collection[int], wanted: Collection[int], patterns: Sequence[str], worker: int
     ) -> tuple[Scanner, ProcessTable]:
-        """`numbers` are the driver's. Processes that are `wanted`, or match `patterns`, need a verdict too."""
-        if self._is_stale(numbers):
-            self.sweep(helper)
-        owners = {number: number if number in self._found else proc.owner_of_thread(number) for number in numbers}
-        threads = {number: owner for number, owner in owners.items() if owner in self._found}
+        """Makes the process table, with the origins of every process that needs a verdict, and of its family.
+
+        A process needs one if the driver lists it, it is `wanted`, it matches `patterns`, or it may hold a GPU.
+        """
+        if self._is_stale(driver_pids):
+            self.scan(worker)
+        owners = {pid: pid if pid in self._found else proc.owner_of_thread(pid) for pid in driver_pids}
+        threads = {pid: owner for pid, owner in owners.items() if owner in self._found}
         listed = {owner for owner in threads.values() if owner}
         self._read(proc.with_thread_devices, self._pick(listed, lambda process: not process.devices))
-        # A rescan passes over bystanders' descriptors, so look again at all who may have changed.
+        # A rescan passes over bystanders' descriptors, so all that may have changed are read again.
         suspects, self._new = {*listed, *wanted, *self._new, self._me}, set()
         suspects.update(p.pid for p in self._found.values() if p.denied and p.group in owners)
         matches = matcher(patterns)
@@ -110,12 +116,15 @@ class Scanner:
             self._read(_with_origins, family)
             self._name_users(family)
             known |= family
-            table = self._snapshot({number: owner for number, owner in threads.items() if owner})
+            table = self._snapshot({pid: owner for pid, owner in threads.items() if owner})
             if not self._mend(table, known):
                 return self, table
 
     def _mend(self, table: ProcessTable, pids: Iterable[int]) -> bool:
-        """A parent that came or went during the scan would cut its children off from their job. True if one did."""
+        """Reads missing parents again, and says whether that changed anything.
+
+        A parent that came or went during the scan would otherwise cut its children off from their job.
+        """
         cut = self._pick(pids, lambda process: process.ppid > 1 and not table.parent(process))
         self._read(proc.with_parent, cut)
         missed = {self._found[pid].ppid for pid in cut if pid in self._found} - self._found.keys()
@@ -124,7 +133,7 @@ class Scanner:
         return bool(parents) or any(self._found.get(pid) != table.by_pid[pid] for pid in cut)
 
     def _name_users(self, pids: Iterable[int]) -> None:
-        """Apart from the rest, since no verdict may wait for a name."""
+        """Adds the users' names, under a short timeout of their own, because no verdict may wait for a name."""
         processes = [self._found[pid] for pid in self._pick(pids, lambda process: process.uid >= 0)]
         unnamed = {process.uid: str(process.uid) for process in processes if process.uid not in self._users}
         self._users.update(unnamed | gather(proc.user_name, unnamed, NAME_TIMEOUT))
@@ -134,13 +143,14 @@ class Scanner:
         return [pid for pid in pids if pid in self._found and test(self._found[pid])]
 
     def _family(self, suspects: set[int]) -> set[int]:
-        """Everything that shares an ancestor other than PID 1 with a suspect."""
+        """Gives every process that shares an ancestor other than PID 1 with a suspect."""
         table, tops = self._snapshot({}), []
         for pid in suspects & self._found.keys():
             tops.append([each for each in table.lineage(self._found[pid]) if each.pid != 1 or pid == 1][-1])
         return {process.pid for process in table.tree(top for top in tops if top.pid != 1)} | {1, self._me}
 
     def _read(self, reader: Callable[[Process], Process | None], pids: Iterable[int]) -> None:
+        """Updates each process with `reader`. A process whose files block is marked, and is not read again."""
         found = self._found
         present = [pid for pid in pids if pid in found]
         willing = {pid: found[pid] for pid in present if found[pid].key not in self._blocked}
@@ -161,13 +171,14 @@ class Scanner:
 
 
 def _may_need_a_verdict(process: Process) -> bool:
-    """Whether it may be a holder, or may say something about one."""
+    """Says whether a process may be a holder, or may tell us something about one."""
     if process.devices or process.stuck or process.name in SHIMS or process.name in ENGINE_CLIENTS:
         return True
     return is_ci_program(process) or is_framework_process(process)
 
 
 def _with_origins(process: Process) -> Process | None:
+    """Adds a process's origins, with a runner's registration or a pod's name where it has one."""
     known = proc.with_origins(process, is_needed_variable)
     files = (system.registration_file for system in SYSTEMS if known and system.runs(known))
     if known and is_ci_program(known) and (file_name := next(files, "")):
@@ -180,7 +191,7 @@ def _with_origins(process: Process) -> Process | None:
 
 
 def _pod_name(process: Process) -> str:
-    """The kubelet keeps logs in NAMESPACE_NAME_UID."""
+    """Finds the name of a process's pod. The kubelet keeps each pod's logs in a folder named NAMESPACE_NAME_UID."""
     logs = (name.split("_") for name in list_or_empty("/var/log/pods"))
     named = next(("/".join(parts[:-1]) for parts in logs if parts[-1] == process.pod), "")
     return named or process.env.get("HOSTNAME") or process.pod

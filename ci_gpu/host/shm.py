@@ -21,7 +21,7 @@ GENERATED = r"nccl-[A-Za-z0-9]{6}|torch_\d+(_\d+)+|psm_[0-9a-f]{8,}|cuda\.shm(\.
 
 
 def fullness() -> tuple[int, int]:
-    """Bytes used, and in all."""
+    """Gives the bytes in use in /dev/shm, and its size."""
     with suppress(OSError):
         figures = os.statvfs(FOLDER)
         return (figures.f_blocks - figures.f_bavail) * figures.f_frsize, figures.f_blocks * figures.f_frsize
@@ -29,7 +29,7 @@ def fullness() -> tuple[int, int]:
 
 
 def unreferenced() -> list[Segment]:
-    """The generated files that provably no process has open or mapped."""
+    """Gives the generated files that provably no process has open or mapped."""
     found = []
     for name in list_or_empty(FOLDER):
         if re.fullmatch(GENERATED, name, re.ASCII):
@@ -42,7 +42,7 @@ def unreferenced() -> list[Segment]:
 
 
 def delete(segments: Collection[Segment]) -> list[Segment]:
-    """Gives those that were still the same file and still unused, and are now gone."""
+    """Deletes each segment that is still the same file and still unused, and gives those that it deleted."""
     gone = []
     for segment in segments:
         with suppress(OSError), _alone_with(segment.name) as (_, facts):
@@ -54,7 +54,7 @@ def delete(segments: Collection[Segment]) -> list[Segment]:
 
 @contextmanager
 def _alone_with(name: str) -> Iterator[tuple[int, os.stat_result]]:
-    """Raises OSError unless it is a plain file that nobody else has.
+    """Opens a file of /dev/shm, and raises OSError unless it is a plain file that nobody else has open or mapped.
 
     The kernel grants a write lease only then, and so vouches for users and PID namespaces that we cannot see.
     """

@@ -15,14 +15,14 @@ from ci_gpu.model.process import Process
 
 
 def current(process: Process) -> Process | None:
-    """Its state now, or None if it has ended. A zombie has ended."""
+    """Reads the process again, and gives None if it has ended. A zombie has ended."""
     now = proc.basics(process.pid)
     return now if now and now.key == process.key and now.state not in "ZX" else None
 
 
 @cache
 def _has_pidfds() -> bool:
-    """Not before Linux 5.3, where seccomp refuses either call, or in a Python built without them."""
+    """Says whether pidfds work. They do not before Linux 5.3, under some seccomp filters, or in some Pythons."""
     try:
         with open(os.pidfd_open(os.getpid()), "rb", 0) as handle:
             signal.pidfd_send_signal(handle.fileno(), 0)
@@ -33,7 +33,10 @@ def _has_pidfds() -> bool:
 
 @contextmanager
 def _handle(process: Process) -> Iterator[int | None]:
-    """One at a time, so that a thousand leftovers need no thousand descriptors."""
+    """Holds a pidfd for the process, if it can have one.
+
+    Only one is open at a time, so that a thousand leftovers need no thousand descriptors.
+    """
     try:
         handle = os.pidfd_open(process.pid) if _has_pidfds() else None
     except OSError:  # it is gone
@@ -48,7 +51,10 @@ def _handle(process: Process) -> Iterator[int | None]:
 
 
 def send(process: Process, number: int) -> bool:
-    """False if we may not. The start time is checked after the handle is taken, so a reused PID is never hit."""
+    """Signals a process, and gives False if that is not permitted.
+
+    The start time is checked after the pidfd is taken, so a reused PID is never hit.
+    """
     with _handle(process) as handle, suppress(ProcessLookupError):
         if not (now := current(process)):
             return True
@@ -65,7 +71,7 @@ def send(process: Process, number: int) -> bool:
 
 
 def wait(process: Process, deadline: float) -> bool:
-    """True as soon as it has ended; False at the deadline."""
+    """Waits for a process to end, and gives False if the deadline comes first."""
     with _handle(process) as handle:
         exits, pause = select.poll(), 0.001
         if handle is not None:

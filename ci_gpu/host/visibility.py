@@ -1,4 +1,4 @@
-"""How much of the host we can see."""
+"""Finds out how many of the host's processes are visible to us."""
 
 import os
 
@@ -9,6 +9,7 @@ HOST_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, the same on every kern
 
 
 def visibility() -> Visibility:
+    """Says whether all the host's processes are visible, or all of a container's, or neither."""
     init = read_or_empty("/proc/1/comm")  # with hidepid, PID 1 is hidden like any other user's process
     # A sandboxed machine boots in a PID namespace of its own; systemd leaves a note when it finds a container.
     booted = init == "systemd" and not os.path.exists("/run/systemd/container")

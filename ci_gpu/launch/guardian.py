@@ -1,4 +1,4 @@
-"""The parent of the supervised programs. It outlives a launcher that is killed, and adopts whatever they orphan."""
+"""The guardian is the parent of the supervised programs. It outlives a killed launcher, and adopts their orphans."""
 
 from __future__ import annotations
 
@@ -27,12 +27,15 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 class Program(NamedTuple):
+    """This describes a program to start. `streams` are its standard streams, of which None inherits ours."""
+
     argv: Sequence[str]
     env: Mapping[str, str]
     streams: tuple[int, int | None, int | None] = (subprocess.DEVNULL, None, None)
 
 
 def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant that is orphaned, in place of PID 1."""
     _prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
 
 
@@ -51,9 +54,9 @@ def descendants() -> list[Process]:
 
 
 def kill_descendants(reap: Callable[[], object], born_after: int = 0) -> list[int]:
-    """Until none is left. Gives the PIDs of any that no signal of ours can end.
+    """Kills our descendants until none is left, and gives the PIDs of any that no signal of ours can end.
 
-    A process that forks and exits faster than we can look still leaves a zombie, through which we reach its group.
+    A process that forks and exits faster than we can scan still leaves a zombie, through which we reach its group.
     """
     deadline = time.monotonic() + KILL_WAIT
     while left := [process for process in descendants() if process.started >= born_after]:
@@ -71,7 +74,10 @@ def kill_descendants(reap: Callable[[], object], born_after: int = 0) -> list[in
 
 
 class Guardian:
-    """Reports on `line` in JSON lines. A byte on it asks for a stop; a second one, or its end, for SIGKILL."""
+    """The guardian starts the programs, and reports to the launcher in JSON lines on the socket `line`.
+
+    One byte from the launcher asks for a stop. A second byte, or the socket's end, asks for SIGKILL.
+    """
 
     def __init__(self, line: int, grace: float, fail_fast: bool) -> None:
         self._line, self._grace, self._fail_fast = line, grace, fail_fast
@@ -81,6 +87,7 @@ class Guardian:
         self._requests = 0
 
     def run(self, programs: Sequence[Program]) -> None:
+        """Starts the programs, and returns once they and all their descendants have ended."""
         os.setsid()  # so that a signal to the launcher's group, even SIGKILL, leaves us to clean up
         adopt_orphans()
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -97,6 +104,7 @@ class Guardian:
             self._tell(survivors=survivors)
 
     def _start(self, place: int, program: Program) -> None:
+        """Starts one program, unless a stop has begun. A failure gets the exit status that a shell would give."""
         try:
             if self._deadline is None:
                 child = _spawn(program.argv, program)
@@ -110,6 +118,7 @@ class Guardian:
                 os.close(stream)
 
     def _watch(self, woken: int) -> None:
+        """Waits until no descendant is left, the grace period is over, or the launcher asks for SIGKILL."""
         events = select.poll()
         for descriptor in (woken, self._line):
             events.register(descriptor, select.POLLIN)
@@ -131,7 +140,7 @@ class Guardian:
                 return
 
     def _reap(self) -> bool:
-        """False once we have no children, and so no descendants."""
+        """Reaps and reports what has exited. Gives False once we have no children, and so no descendants."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -148,6 +157,7 @@ class Guardian:
                 self._tell(place=place, status=code if code >= 0 else 128 - code, stopped=stopped)
 
     def _stop(self) -> None:
+        """Begins the grace period, and sends SIGTERM to every descendant. A second call does nothing."""
         if self._deadline is not None:
             return
         self._deadline = time.monotonic() + self._grace
@@ -163,7 +173,10 @@ class Guardian:
         self._warn([process for process in everyone if process.group not in groups], only_orphans=False)
 
     def _warn(self, processes: list[Process], only_orphans: bool) -> None:
-        """Once each, but for the newborn. What a program starts to shut down is left alone while that program lives."""
+        """Sends SIGTERM to each process once, or repeatedly to one that has only just started.
+
+        `only_orphans` spares what a program starts in order to shut down, for as long as that program lives.
+        """
         lately = clock.now() - JUST_BORN
         for process in processes:
             if process.key not in self._warned and (process.ppid == os.getpid() or not only_orphans):
@@ -184,6 +197,8 @@ def _read(descriptor: int) -> bytes:
 
 
 def _spawn(argv: Sequence[str], program: Program) -> subprocess.Popen[bytes]:
+    """Starts a program in a process group of its own. The kernel kills it if the guardian dies."""
+
     def prepare() -> None:
         os.setpgid(0, 0)
         _prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)

@@ -13,7 +13,7 @@ TORCH_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 def environments(world_size: int, environ: Mapping[str, str]) -> list[dict[str, str]]:
-    """One for each rank of this node."""
+    """Gives an environment for each rank of this node, or raises UsageError if the variables make no sense."""
 
     def given(name: str, default: str = "") -> str:
         return environ.get(name, "").strip() or default
@@ -61,6 +61,6 @@ def environments(world_size: int, environ: Mapping[str, str]) -> list[dict[str, 
 
 
 def _free_port() -> int:
-    with socket.socket() as driver_query:
-        driver_query.bind(("", 0))
-        return int(driver_query.getsockname()[1])
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])

@@ -24,6 +24,8 @@ OnLine = Callable[[int, int, bytes], None]  # the program's place, STDOUT or STD
 
 
 class Exit(NamedTuple):
+    """This says how one supervised program ended."""
+
     status: int  # 128 + N after signal N
     seconds: float
     stopped: bool = False  # it ended only after we had asked it to
@@ -35,10 +37,10 @@ class Exit(NamedTuple):
 
 
 class Supervisor:
-    """Once it has been closed, no descendant of the programs is left."""
+    """The supervisor is the launcher's handle on a guardian. Once it is closed, no descendant of a program is left."""
 
     def __init__(self, programs: Sequence[Program], grace: float, fail_fast: bool, on_line: OnLine | None = None):
-        """With `on_line`, their output goes there, and `send` reaches their input."""
+        """Starts the programs. With `on_line`, their output goes there, and `send` reaches their input."""
         if on_line and 6 * len(programs) + 32 > (most := resource.getrlimit(resource.RLIMIT_NOFILE)[0]):
             raise UsageError(
                 f"the output of {len(programs)} programs needs more than {most} open files: raise ulimit -n"
@@ -68,6 +70,7 @@ class Supervisor:
             os.close(stream)
 
     def _wire(self, place: int, program: Program) -> Program:
+        """Gives the program with pipes to us as its standard streams."""
         (stdin, feed), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._inputs.append(feed)
         self._events.register(out, selectors.EVENT_READ, (place, STDOUT))
@@ -75,7 +78,7 @@ class Supervisor:
         return program._replace(streams=(stdin, stdout, stderr))
 
     def send(self, place: int, line: str) -> None:
-        """Its one line of input, or none."""
+        """Writes a program's only line of input, which may be empty, and closes that input."""
         if self._inputs[place] >= 0:
             with suppress(OSError):
                 os.write(self._inputs[place], line.encode())
@@ -83,12 +86,15 @@ class Supervisor:
             self._inputs[place] = -1
 
     def stop(self) -> None:
-        """SIGTERM, and SIGKILL after the grace period; at once, if asked a second time. Safe in a signal handler."""
+        """Asks for SIGTERM, and for SIGKILL after the grace period.
+
+        A second call asks for SIGKILL at once. This is safe in a signal handler.
+        """
         with suppress(OSError):
             self._line.send(b"!")
 
     def attend(self, seconds: float | None) -> bool:
-        """Handles what happens next, waiting at most `seconds` for it. False if nothing did."""
+        """Handles what happens next, waiting at most `seconds` for it. Gives False if nothing happened."""
         ready = self._events.select(seconds)
         for key, _ in ready:
             try:
@@ -112,6 +118,7 @@ class Supervisor:
         return bool(ready)
 
     def close(self) -> None:
+        """Stops the programs, waits for them, and passes on the last of their output."""
         if not self.is_over:
             self.stop()
         while not self.is_over:
@@ -124,6 +131,7 @@ class Supervisor:
         self._line.close()
 
     def _hear(self, event: dict[str, Any]) -> None:
+        """Records one event that the guardian reported."""
         if "survivors" in event:
             self.survivors = event["survivors"]
         else:
@@ -138,6 +146,7 @@ class Supervisor:
                 os.waitpid(process.pid, os.WNOHANG)
 
     def _guardian_ended(self) -> None:
+        """Settles every program's exit. If the guardian was killed, this does its cleaning up."""
         killed = bool(os.waitpid(self._guardian, 0)[1])
         if killed:
             self.survivors = kill_descendants(self._reap_adopted, self._born)

@@ -68,7 +68,7 @@ class ThisHost:
             self._become_root()
         swept = self._prefetch.scanner() if self._prefetch else None
         self._scanner = (
-            swept if swept and not self._root else self.call(Scanner.sweep, self._scanner, self._driver_query.pid)
+            swept if swept and not self._root else self.call(Scanner.scan, self._scanner, self._driver_query.pid)
         )
         self._list_containers()  # while the driver is being asked
         inventory = self._driver_query.answer(waiting)

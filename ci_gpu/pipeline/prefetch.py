@@ -47,4 +47,4 @@ class Prefetch:
 
 
 def _sweep(me: int, pids: list[int], taken: int) -> Iterator[Scanner]:
-    yield Scanner(me).sweep_these(pids, taken)
+    yield Scanner(me).scan_these(pids, taken)

@@ -41,6 +41,8 @@ _COMPLETED = """\
 
 
 class Hook(NamedTuple):
+    """This describes one of a runner's two hooks: its variable in .env, its script, and the command that it runs."""
+
     variable: str
     file: str
     command: tuple[str, ...]
@@ -54,6 +56,8 @@ HOOKS = (
 
 
 class Record(NamedTuple):
+    """This is what a hook's script records, in a comment, for the time when it is uninstalled."""
+
     undo: Undo = Undo()
     created: bool = False  # there was no .env
     since: float = 0  # when .env began to name the script
@@ -61,15 +65,17 @@ class Record(NamedTuple):
 
 
 def render(hook: Hook, record: Record, tool: Sequence[str]) -> str:
+    """Gives the script of a hook that runs the command `tool`."""
     return _head(record) + hook.body.format(tool=shlex.join(tool))
 
 
 def render_leftover(record: Record) -> str:
-    """For a runner that has yet to restart: it only calls the hook that was there before."""
+    """Gives the script for a runner that has yet to restart. It only calls the hook that was there before."""
     return _head(record) + 'exit "$status"\n'
 
 
 def _head(record: Record) -> str:
+    """Gives the start of a script, which holds the record and calls the hook that was there before."""
     facts = {"format": FORMAT, **record.undo._asdict(), **record._asdict()}
     del facts["undo"]
     earlier = (record.undo.previous or "").strip()
@@ -78,7 +84,7 @@ def _head(record: Record) -> str:
 
 
 def record_of(script: str) -> Record | None:
-    """Raises ValueError for one that is damaged, or that a later release wrote."""
+    """Reads a script's record, if it has one. Raises ValueError if it is damaged, or a later release wrote it."""
     if not (line := re.search(f"(?m)^{_RECORD}(.*)", script)):
         return None
     try:

@@ -31,7 +31,7 @@ RESTART = "Restart the runner for this to take effect: it reads .env only when i
 
 
 def install(settings: Settings, options: Sequence[str]) -> int:
-    """`options` go on both hooks' command lines."""
+    """Installs the hooks in each runner's folder, with `options` on their command lines. Gives the exit status."""
     folders = _runner_folders(settings.runner_dir)
     for folder in folders:
         if not re.fullmatch(r"[\w@%+=:,./-]+", folder):
@@ -45,11 +45,12 @@ def install(settings: Settings, options: Sequence[str]) -> int:
 
 
 def uninstall(given: Sequence[str]) -> int:
+    """Removes the hooks from each of the `given` folders, and gives the exit status."""
     return _for_each(_runner_folders(given), _uninstall)
 
 
 def deadline(settings: Settings) -> float:
-    """All that a run may wait for, and a minute. The runner gives a hook no limit of its own."""
+    """Gives a hook's timeout, which is all that a run may wait for, plus a minute. The runner sets no limit itself."""
     remedy = settings.on_unhealthy_timeout + settings.driver_timeout if settings.on_unhealthy else 0
     burn = (
         settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
@@ -77,6 +78,7 @@ def _runner_folders(given: Sequence[str]) -> list[str]:
 
 
 def _for_each(folders: Sequence[str], change: Callable[[str], str]) -> int:
+    """Applies `change` to each folder as its owner, and prints the result. Gives 1 if any of them failed."""
     status = 0
     for folder in folders:
         try:
@@ -90,7 +92,10 @@ def _for_each(folders: Sequence[str], change: Callable[[str], str]) -> int:
 
 @contextmanager
 def _as_owner(folder: str) -> Iterator[None]:
-    """Root takes on the owner of .env, so that the files stay that user's and no job's link can misdirect it."""
+    """Locks the folder and, if we are root, takes on the identity of the owner of its .env.
+
+    The files then stay that user's, and no link that a job has made can misdirect root.
+    """
     owner = os.lstat(f"{folder}/.env") if os.path.lexists(f"{folder}/.env") else os.stat(folder)
     ours, lock = (os.getresuid(), os.getresgid(), os.getgroups()), os.open(folder, os.O_RDONLY)
     changes = os.geteuid() == 0 and owner.st_uid != 0
@@ -126,6 +131,7 @@ def _write(path: str, text: str, mode: int = 0o644) -> None:
 
 
 def _install(folder: str, limit: Sequence[str], tool: Sequence[str], options: Sequence[str]) -> str:
+    """Writes one runner's hooks and names them in its .env. Gives the message to print."""
     before = _read(f"{folder}/.env")
     text, scripts = before or "", {}
     if "\0" in text:
@@ -154,6 +160,7 @@ def _install(folder: str, limit: Sequence[str], tool: Sequence[str], options: Se
 
 
 def _uninstall(folder: str) -> str:
+    """Restores one runner's .env, and deletes the scripts that it no longer needs. Gives the message to print."""
     before = _read(f"{folder}/.env") or ""
     text, scripts = before, {}
     for hook in reversed(HOOKS):

@@ -1,4 +1,4 @@
-"""Requests that give up within seconds, with errors that hold no URL: a webhook's is a secret."""
+"""Makes HTTP requests that give up within seconds. Errors hold no URL, because a webhook's URL is a secret."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ TRIES = 3
 
 
 class HttpError(Exception):
-    pass
+    """A request failed. The message is safe to show."""
 
 
 class Client:
+    """A client makes requests that all share one deadline."""
+
     def __init__(self, headers: dict[str, str]) -> None:
         self._deadline = time.monotonic() + TIMEOUT
         self._session = requests.Session()
@@ -23,7 +25,10 @@ class Client:
         self._session.auth = lambda request: request  # or a .netrc would replace our Authorization header
 
     def request(self, method: str, url: str, body: Any = None, repeatable: bool = True) -> requests.Response:
-        """urllib3's Retry would sleep for as long as a server says, and knows nothing of GitHub's 403 for a limit."""
+        """Sends a request, and retries after a rate limit or, if it is `repeatable`, after a server's error.
+
+        urllib3's Retry would sleep for as long as a server says, and does not know GitHub's 403 for a rate limit.
+        """
         for attempt in range(TRIES):
             response = self._send(method, url, body)
             told = response.headers.get("retry-after", "")
@@ -51,5 +56,6 @@ class Client:
 
 
 def is_rate_limit(response: requests.Response) -> bool:
+    """Says whether the server refused because of a rate limit, which GitHub may report as 403."""
     limited = "retry-after" in response.headers or response.headers.get("x-ratelimit-remaining") == "0"
     return response.status_code == 429 or (response.status_code == 403 and limited)

@@ -24,18 +24,22 @@ _REFUSALS = {
 
 
 class Address(NamedTuple):
+    """This gives a runner's name, and its URL in GitHub's API."""
+
     name: str
     url: str
 
 
 class Labels:
+    """This changes runners' labels with one token. Its methods raise HttpError if they fail."""
+
     def __init__(self, token: str, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._api = environ.get("GITHUB_API_URL", "").strip().rstrip("/")
         self._client = Client({"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"})
 
     def locate(self, folder: str) -> Address:
-        """From the runner's folder, or without one from the job's variables."""
+        """Finds the runner from its folder or, if none is given, from the job's variables."""
         if not folder:
             return self._search()
         try:
@@ -49,6 +53,7 @@ class Labels:
         return Address(str(facts.get("agentname") or number), f"{self._runners(url.path)}/{number}")
 
     def remove(self, runner: Address, label: str) -> None:
+        """Takes the label off the runner. It is no error if the label is off already."""
         response = self._client.request("DELETE", f"{runner.url}/labels/{quote(label, safe='')}")
         if response.status_code == 404:  # the label is off already, or we are not allowed to know
             labels = self._listed(f"{runner.url}/labels", "labels")
@@ -60,6 +65,7 @@ class Labels:
         _check(self._client.request("POST", f"{runner.url}/labels", {"labels": [label]}))
 
     def _runners(self, path: str) -> str:
+        """Gives the URL of the runners of the repository, organisation or enterprise at `path`."""
         path = path.strip("/")
         if not re.fullmatch(f"{_NAME}(/{_NAME})?", path, re.ASCII):
             raise HttpError("the runner's scope is not a repository, an organisation or an enterprise")
@@ -67,6 +73,7 @@ class Labels:
         return f"{self._api or PUBLIC_API}/{kind}{path}/actions/runners"
 
     def _search(self) -> Address:
+        """Finds this job's runner by its name, first in the repository and then in the organisation."""
         name, repository = (self._environ.get(each, "") for each in ("RUNNER_NAME", "GITHUB_REPOSITORY"))
         if not (name and repository):
             raise HttpError("it is not known which runner is meant: give --runner-dir")
@@ -82,6 +89,7 @@ class Labels:
         raise failure
 
     def _listed(self, url: str, key: str) -> Iterator[dict[str, Any]]:
+        """Yields the items under `key` from every page of a listing."""
         for page in range(1, MOST_PAGES + 1):  # by number: a link could lead the token to another host
             response = _check(self._client.request("GET", f"{url}?per_page=100&page={page}"))
             try:
@@ -93,6 +101,7 @@ class Labels:
 
 
 def _check(response: Response) -> Response:
+    """Gives the response if it is a success, and otherwise raises HttpError with the likely cause."""
     status = response.status_code
     if not 200 <= status < 300:
         cause = "the token is rate-limited" if is_rate_limit(response) else _REFUSALS.get(status)

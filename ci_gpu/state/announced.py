@@ -14,6 +14,8 @@ FORMAT = 1
 
 
 class Announced:
+    """This holds the faults that one webhook has been told of, as they are stored on this host."""
+
     def __init__(self, webhook: str, host: str, environ: Mapping[str, str]) -> None:
         home = environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         # A container job has a new home and host name every time, but the same tool cache.
@@ -27,7 +29,7 @@ class Announced:
                 self.faults.update(json.loads(read_bytes(path))["faults"])
 
     def update(self, faults: Mapping[str, str], recovered: Collection[str]) -> bool:
-        """False if it could be stored nowhere."""
+        """Adds `faults` and forgets the `recovered` GPUs. Gives False if that could be stored nowhere."""
         faults = {gpu: reason for gpu, reason in {**self.faults, **faults}.items() if gpu not in recovered}
         stored = faults == self.faults
         for path in () if stored else self._paths:

@@ -13,10 +13,11 @@ EXIT_STATUS = 130
 
 
 class Cancelled(BaseException):
-    """Not an Exception, so that no error handling swallows it."""
+    """The job was cancelled. This is not an Exception, so that no error handling swallows it."""
 
 
 def handle(handler: Callable[..., None]) -> None:
+    """Installs `handler` for the signals that cancel a job."""
     for number in SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, handler)
@@ -36,7 +37,10 @@ def interrupt_at_hang_up(descriptor: int = 0) -> None:
 
 @contextmanager
 def cancellable() -> Iterator[None]:
-    """Only the first signal counts, and none afterwards: the reports are still to be written."""
+    """Raises Cancelled in the block at the first signal.
+
+    Later signals are ignored, even after the block, because the reports are still to be written.
+    """
     armed = True
 
     def cancel(*_: object) -> None:
@@ -54,7 +58,7 @@ def cancellable() -> Iterator[None]:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """Puts a cancellation off until the block ends. Blocking the signals would block them in a child too."""
+    """Puts a cancellation off until the block ends. A signal mask would be inherited by what the block starts."""
     if threading.current_thread() is not threading.main_thread():  # no handler runs here
         yield
         return

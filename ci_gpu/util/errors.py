@@ -1,2 +1,2 @@
 class UsageError(Exception):
-    """The request makes no sense. Raised before anything is touched."""
+    """The request makes no sense. This is raised before anything is touched."""

@@ -8,6 +8,7 @@ AT_FDCWD, STATX_BTIME, STATX_SIZE, BTIME_OFFSET = -100, 0x800, 256, 80
 
 
 def read_bytes(path: str) -> bytes:
+    """Reads a whole file, and does not wait for a writer if it is a FIFO."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         chunks = []
@@ -23,7 +24,7 @@ def read_text(path: str) -> str:
 
 
 def read_or_empty(path: str) -> str:
-    """For facts that we can do without."""
+    """Reads a file that we can do without, and gives an empty string if that fails."""
     try:
         return read_text(path)
     except OSError:
@@ -31,6 +32,7 @@ def read_or_empty(path: str) -> str:
 
 
 def list_or_empty(path: str) -> list[str]:
+    """Gives a folder's names in order, or none if it cannot be listed."""
     try:
         return sorted(os.listdir(path))
     except OSError:
@@ -51,7 +53,7 @@ def birth_time(path: str) -> float | None:
 
 
 def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
-    """In one step, so that no reader sees half of it. A file that was there keeps its mode."""
+    """Writes a file in one step, so that no reader sees half of it. A file that was there keeps its mode."""
     draft = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(draft, "xb") as file:

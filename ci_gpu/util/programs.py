@@ -18,37 +18,40 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/sna
 
 
 class Result(NamedTuple):
+    """This says how a program ended, and what it printed."""
+
     code: int | None  # None if it did not finish in time
     out: str = ""
     complaint: str = ""  # why it failed, in one line
 
 
 def find(name: str) -> str | None:
-    """The system's copy first: a job may have put anything on its PATH."""
+    """Finds a program. The system's copy comes first, because a job may have put anything on its PATH."""
     return shutil.which(name, path=f"{SYSTEM_PATH}:{os.environ.get('PATH') or SYSTEM_PATH}")
 
 
 def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, feed: str = "") -> Result:
+    """Runs a program with `feed` as its input. At the timeout, or a cancellation, its process group is killed."""
     # Files, not pipes: a daemon that it starts would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        child = None
+        process = None
         try:
             with cancelling.held():  # or it could be running before we have its PID
-                child = subprocess.Popen(
+                process = subprocess.Popen(
                     argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
                 )
-            child.communicate(feed.encode(), timeout)
+            process.communicate(feed.encode(), timeout)
         except OSError as error:
             return Result(127, complaint=f"cannot run {os.path.basename(argv[0])}: {error.strerror}")
         except subprocess.TimeoutExpired:
             return Result(None, complaint=f"no answer in {timeout:.0f} s")
         finally:
-            if child and child.returncode is None:
+            if process and process.returncode is None:
                 with suppress(OSError):
-                    os.killpg(child.pid, signal.SIGKILL)
+                    os.killpg(process.pid, signal.SIGKILL)
         said, complained = (_text(file) for file in (out, err))
-    last = complained.strip().splitlines()[-1:] or [f"exit status {child.returncode}"]
-    return Result(child.returncode, said, last[0][:300] if child.returncode else "")
+    last = complained.strip().splitlines()[-1:] or [f"exit status {process.returncode}"]
+    return Result(process.returncode, said, last[0][:300] if process.returncode else "")
 
 
 def _text(file: IO[bytes]) -> str:
@@ -57,7 +60,7 @@ def _text(file: IO[bytes]) -> str:
 
 
 def own_command(module: str, function: str, *flags: str) -> list[str]:
-    """Starts a function of this very installation, whatever the variables and the working folder will be."""
+    """Gives a command that calls a function of this installation, under any variables and in any working folder."""
     installation = os.path.abspath(f"{__file__}/../../..")  # the folder that holds the package
     # Not the working folder, which `python -m` puts first, and which is the job's.
     others = (each for each in map(str, sys.path) if each not in ("", os.getcwd()))

@@ -2,7 +2,7 @@
 
 
 def sanitise(text: str) -> str:
-    """One line of printable characters that no CI system takes for a command."""
+    """Turns text into one line of printable characters that no CI system takes for a command."""
     if not text.isprintable():  # control and format characters, line breaks, undecodable bytes
         text = "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
     text = text.replace("##[", "## [").replace("##vso[", "## vso[")

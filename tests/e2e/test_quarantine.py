@@ -185,7 +185,7 @@ def test_metrics(node, runner):
     assert [file.name for file in step.out.iterdir()] == ["gpu.prom"]
 
 
-def test_a_helper_that_is_stuck_in_the_driver_keeps_no_secret_for_the_next_job(node, gpu, runner):
+def test_a_worker_process_that_is_stuck_in_the_driver_keeps_no_secret_for_the_next_job(node, gpu, runner):
     node.driver.wedge("Init_v2", "InitWithFlags")
     job, names = runner.job(), ("GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL", "INPUT_GITHUB_TOKEN")
     assert_unfit(job.tool("preflight --driver-timeout 1", env=dict.fromkeys(names, TOKEN)), "driver")

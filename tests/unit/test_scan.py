@@ -1,4 +1,4 @@
-"""Processes that change between a sweep and the closer look. All are children of the test."""
+"""Processes that change between the scan and the making of the process table. All are children of the test."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ def table_of(scanner, pid):
 def test_a_child_whose_parent_goes_meanwhile_has_its_new_parent():
     with shell("exec 3<&0; cat <&3 & echo $!; wait") as parent:
         child = int(parent.stdout.readline())
-        scanner = Scanner(os.getpid()).sweep(0)
+        scanner = Scanner(os.getpid()).scan(0)
         parent.kill()
         parent.wait()
         assert table_of(scanner, child).by_pid[child].ppid == proc.basics(child).ppid != parent.pid
@@ -28,7 +28,7 @@ def test_a_child_whose_parent_goes_meanwhile_has_its_new_parent():
 def test_a_parent_that_the_listing_missed_is_found():
     with shell("exec 3<&0; cat <&3 & echo $!; wait") as parent:
         child = int(parent.stdout.readline())
-        scanner = Scanner(os.getpid()).sweep_these([pid for pid in proc.pids() if pid != parent.pid], clock.now())
+        scanner = Scanner(os.getpid()).scan_these([pid for pid in proc.pids() if pid != parent.pid], clock.now())
         table = table_of(scanner, child)
         assert [each.pid for each in table.lineage(table.by_pid[child])[:3]] == [child, parent.pid, os.getpid()]
 
@@ -36,7 +36,7 @@ def test_a_parent_that_the_listing_missed_is_found():
 def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
     with shell("echo; read _; exec cat") as child:
         child.stdout.readline()
-        scanner = Scanner(os.getpid()).sweep(0)
+        scanner = Scanner(os.getpid()).scan(0)
         os.write(child.stdin.fileno(), b"\nagain\n")
         child.stdout.readline()
         process = table_of(scanner, child.pid).by_pid[child.pid]
@@ -44,12 +44,12 @@ def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
 
 
 def test_a_newcomer_is_read_closely_however_many_sweeps_come_first():
-    scanner = Scanner(os.getpid()).sweep(0)
+    scanner = Scanner(os.getpid()).scan(0)
     # An orphan, so that it is not read for being our relative.
     with shell("exec 3<&0; GITHUB_RUN_ID=7 sh -c 'echo $$; read _' <&3 &") as parent:
         orphan = int(parent.stdout.readline())
         parent.wait()
-        assert scanner.sweep(0).sweep(0).table((), (), (), 0)[1].by_pid[orphan].env["GITHUB_RUN_ID"] == "7"
+        assert scanner.scan(0).scan(0).table((), (), (), 0)[1].by_pid[orphan].env["GITHUB_RUN_ID"] == "7"
 
 
 def test_bystanders_are_read_again_after_a_second(monkeypatch):
@@ -57,5 +57,5 @@ def test_bystanders_are_read_again_after_a_second(monkeypatch):
     monkeypatch.setattr(proc, "with_devices", lambda process: read.append(process.pid) or real(process))
     scanner = Scanner(os.getpid())
     for later in (0, 0, 2 * TICKS):
-        scanner.sweep_these([os.getpid()], clock.now() + later if later else 0)
+        scanner.scan_these([os.getpid()], clock.now() + later if later else 0)
     assert read == [os.getpid()] * 2
