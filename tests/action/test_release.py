@@ -34,7 +34,7 @@ def test_the_tags_are_main_plus_the_bundle(released):
     git = ("git", "-C", released)
     assert sh(*git, "rev-parse", MAJOR, f"{MAJOR}^") == sh(*git, "rev-parse", TAG, "main")
     assert all(path.startswith("action/vendor/") for path in sh(*git, "diff", "--name-only", "main", TAG).split())
-    assert "vendor" not in sh(*git, "ls-tree", "-r", "main")
+    assert "action/vendor" not in sh(*git, "ls-tree", "-r", "main")
     assert sh(*git, "status", "--porcelain", "--ignored") == ""
 
 
@@ -43,6 +43,7 @@ def test_each_architecture_has_its_own_binaries_and_the_licences(download, machi
     bundle = download / "action/vendor" / machine
     assert {library.read_bytes()[18] for library in bundle.rglob("*.so")} == {ELF_MACHINES[machine]}
     assert list(bundle.glob("requests-*.dist-info/**/LICENSE"))
+    assert list(bundle.glob("psutil/*.abi3.so"))  # one build serves every Python
 
 
 def test_a_release_needs_no_pip_nor_even_a_writable_disk(download, tmp_path, python_without_pip):
