@@ -42,6 +42,7 @@ _CAUSES = {
 
 
 def install(target: str, *pip_options: str) -> None:
+    """Installs the locked wheels into `target` with pip, or raises StartupError with the cause and the remedy."""
     command = [sys.executable, "-I", "-m", "pip", "install", *_OPTIONS, *pip_options, "--requirement", _LOCK]
     try:
         pip = subprocess.run(
@@ -59,7 +60,8 @@ def install(target: str, *pip_options: str) -> None:
     else:
         if pip.returncode == 0:
             return
-        # A Python newer than the lock has no wheels of its own. The oldest's serve: their compiled parts are optional.
+        # A Python newer than the lock has no wheels of its own. The oldest's serve, because their compiled parts are
+        # optional or, like psutil's, built for the stable ABI.
         if _NO_WHEEL in pip.stdout and not pip_options:
             install(target, OLDEST)
             return

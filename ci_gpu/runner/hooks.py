@@ -9,11 +9,13 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+
+import psutil
 
 from ci_gpu.config.settings import Settings
-from ci_gpu.host import clock, proc
-from ci_gpu.model.process import TICKS
+from ci_gpu.gate import selection
+from ci_gpu.host import clock
 from ci_gpu.ownership.ci.github import LISTENER
 from ci_gpu.report.formats.console import emit
 from ci_gpu.runner import env_file, hook_script
@@ -22,23 +24,20 @@ from ci_gpu.util import programs
 from ci_gpu.util.errors import UsageError
 from ci_gpu.util.files import read_bytes, replace_file
 from ci_gpu.util.sanitise import sanitise
+from ci_gpu.vendors.driver_query import DriverQuery
 
 FOLDER = "gpu-hygiene"
 RESTART = "Restart the runner for this to take effect: it reads .env only when it starts."
 
 
 def install(settings: Settings, options: Sequence[str]) -> int:
-    """`options` go on both hooks' command lines."""
+    """Installs the hooks in each runner's folder, with `options` on their command lines. Gives the exit status."""
     folders = _runner_folders(settings.runner_dir)
     for folder in folders:
         if not re.fullmatch(r"[\w@%+=:,./-]+", folder):
             raise UsageError(f"the runner cannot call a hook whose path has blanks or quotes, as under {folder}")
     tool = programs.own_command("ci_gpu.cli", "main")
-    if settings.devices or settings.exclude:  # a GPU that is not there would be wrong usage in every job
-        named = [word for word in options if word.startswith(("--devices=", "--exclude="))]
-        trial = programs.run([*tool, "status", *named], settings.driver_timeout + 30, {})
-        if trial.code == 2:
-            raise UsageError(trial.complaint.removeprefix("Error: ").partition(". For help")[0])
+    _check_gpu_selection(settings, options)
     if settings.hosts or settings.hosts_file:
         raise UsageError("hooks look after their own host, and take no --hosts")
     limit = [programs.find("timeout") or "timeout", "-k", "10", f"{deadline(settings):.0f}"]
@@ -46,16 +45,28 @@ def install(settings: Settings, options: Sequence[str]) -> int:
 
 
 def uninstall(given: Sequence[str]) -> int:
+    """Removes the hooks from each of the `given` folders, and gives the exit status."""
     return _for_each(_runner_folders(given), _uninstall)
 
 
 def deadline(settings: Settings) -> float:
-    """All that a run may wait for, and a minute. The runner gives a hook no limit of its own."""
+    """Gives a hook's timeout, which is all that a run may wait for, plus a minute. The runner sets no limit itself."""
     remedy = settings.on_unhealthy_timeout + settings.driver_timeout if settings.on_unhealthy else 0
     burn = (
         settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
     )
     return settings.driver_timeout + settings.longest_cleaning + remedy + (burn if settings.burn else 0) + 60
+
+
+def _check_gpu_selection(settings: Settings, options: Sequence[str]) -> None:
+    """Raises UsageError if --devices or --exclude names a GPU that is not here, which would fail every job."""
+    # The hooks get only the options. This shell's variables, and its masks, do not reach the jobs.
+    switches = {word.partition("=")[0] for word in options}
+    devices = settings.devices if "--devices" in switches else ()
+    exclude = settings.exclude if "--exclude" in switches else ()
+    if devices or exclude:
+        with closing(DriverQuery(settings.driver_timeout, settings.skip_check)) as query:
+            selection.resolve(query.answer(lambda _: None), {}, devices, exclude)
 
 
 def _runner_folders(given: Sequence[str]) -> list[str]:
@@ -67,6 +78,7 @@ def _runner_folders(given: Sequence[str]) -> list[str]:
 
 
 def _for_each(folders: Sequence[str], change: Callable[[str], str]) -> int:
+    """Applies `change` to each folder as its owner, and prints the result. Gives 1 if any of them failed."""
     status = 0
     for folder in folders:
         try:
@@ -80,7 +92,10 @@ def _for_each(folders: Sequence[str], change: Callable[[str], str]) -> int:
 
 @contextmanager
 def _as_owner(folder: str) -> Iterator[None]:
-    """Root takes on the owner of .env, so that the files stay that user's and no job's link can misdirect it."""
+    """Locks the folder and, if we are root, takes on the identity of the owner of its .env.
+
+    The files then stay that user's, and no link that a job has made can misdirect root.
+    """
     owner = os.lstat(f"{folder}/.env") if os.path.lexists(f"{folder}/.env") else os.stat(folder)
     ours, lock = (os.getresuid(), os.getresgid(), os.getgroups()), os.open(folder, os.O_RDONLY)
     changes = os.geteuid() == 0 and owner.st_uid != 0
@@ -116,6 +131,7 @@ def _write(path: str, text: str, mode: int = 0o644) -> None:
 
 
 def _install(folder: str, limit: Sequence[str], tool: Sequence[str], options: Sequence[str]) -> str:
+    """Writes one runner's hooks and names them in its .env. Gives the message to print."""
     before = _read(f"{folder}/.env")
     text, scripts = before or "", {}
     if "\0" in text:
@@ -144,6 +160,7 @@ def _install(folder: str, limit: Sequence[str], tool: Sequence[str], options: Se
 
 
 def _uninstall(folder: str) -> str:
+    """Restores one runner's .env, and deletes the scripts that it no longer needs. Gives the message to print."""
     before = _read(f"{folder}/.env") or ""
     text, scripts = before, {}
     for hook in reversed(HOOKS):
@@ -175,10 +192,12 @@ def _uninstall(folder: str) -> str:
 
 
 def _listener_starts(folder: str) -> list[float]:
-    """On the wall clock."""
+    """Gives the time, on the wall clock, at which each running Listener of this folder started."""
+    # psutil counts from a boot time in whole seconds, and a runner may restart within a second of the install.
+    correction = clock.boot_time() - psutil.boot_time()
     starts = []
-    for process in filter(None, map(proc.basics, proc.pids())):
-        with suppress(OSError):
-            if process.name == LISTENER and os.readlink(f"/proc/{process.pid}/exe").startswith(f"{folder}/"):
-                starts.append(time.time() - (clock.now() - process.started) / TICKS)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.name().startswith(LISTENER) and process.exe().startswith(f"{folder}/"):
+                starts.append(process.create_time() + correction)
     return starts

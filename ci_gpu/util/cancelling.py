@@ -12,21 +12,22 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Cancelled(BaseException):
-    """Not an Exception, so that no error handling swallows it."""
+    """The job was cancelled. This is not an Exception, so that no error handling swallows it."""
 
 
 def handle(handler: Callable[..., None]) -> None:
+    """Installs `handler` for the signals that cancel a job."""
     for number in SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, handler)
 
 
-def interrupt_at_hang_up() -> None:
-    """Sends us SIGINT once our input is closed, so that a helper does not outlive whoever started it."""
+def interrupt_at_hang_up(descriptor: int = 0) -> None:
+    """Sends us SIGINT once our input is closed at its other end, so that we do not outlive whoever started us."""
 
     def watch() -> None:
         hang_up = select.poll()
-        hang_up.register(0, select.POLLHUP | select.POLLRDHUP)
+        hang_up.register(descriptor, select.POLLHUP | select.POLLRDHUP)
         hang_up.poll()
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
@@ -35,7 +36,10 @@ def interrupt_at_hang_up() -> None:
 
 @contextmanager
 def cancellable() -> Iterator[None]:
-    """Only the first signal counts, and none afterwards: the reports are still to be written."""
+    """Raises Cancelled in the block at the first signal.
+
+    Later signals are ignored, even after the block, because the reports are still to be written.
+    """
     armed = True
 
     def cancel(*_: object) -> None:
@@ -53,7 +57,7 @@ def cancellable() -> Iterator[None]:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """Puts a cancellation off until the block ends. Blocking the signals would block them in a child too."""
+    """Puts a cancellation off until the block ends. A signal mask would be inherited by what the block starts."""
     if threading.current_thread() is not threading.main_thread():  # no handler runs here
         yield
         return

@@ -4,4 +4,4 @@ CANCELLED_EXIT_STATUS = 130
 
 
 class UsageError(Exception):
-    """The request makes no sense. Raised before anything is touched."""
+    """The request makes no sense. This is raised before anything is touched."""

@@ -178,14 +178,14 @@ def test_metrics(node, runner):
     gpus[1].leak(1000)
     step = runner.job().tool(f"run {NO_WAIT} --metrics $OUT/gpu.prom")
     lines = (step.out / "gpu.prom").read_text().splitlines()
-    samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-    assert (samples["gpu_hygiene_fit"], samples["gpu_hygiene_lasting_fault"]) == ("0", "1")
-    assert samples[f'gpu_hygiene_gpu_fit{{gpu="0",uuid="{gpus[0].uuid}",reason=""}}'] == "1"
-    assert samples[f'gpu_hygiene_gpu_memory_used_bytes{{gpu="1",uuid="{gpus[1].uuid}"}}'] == str(1001 << 20)
+    samples = {line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if not line.startswith("#")}
+    assert (samples["gpu_hygiene_fit"], samples["gpu_hygiene_lasting_fault"]) == (0, 1)
+    assert samples[f'gpu_hygiene_gpu_fit{{gpu="0",reason="",uuid="{gpus[0].uuid}"}}'] == 1
+    assert samples[f'gpu_hygiene_gpu_memory_used_bytes{{gpu="1",uuid="{gpus[1].uuid}"}}'] == 1001 << 20
     assert [file.name for file in step.out.iterdir()] == ["gpu.prom"]
 
 
-def test_a_helper_that_is_stuck_in_the_driver_keeps_no_secret_for_the_next_job(node, gpu, runner):
+def test_a_worker_process_that_is_stuck_in_the_driver_keeps_no_secret_for_the_next_job(node, gpu, runner):
     node.driver.wedge("Init_v2", "InitWithFlags")
     job, names = runner.job(), ("GPU_HYGIENE_GITHUB_TOKEN", "GPU_HYGIENE_WEBHOOK_URL", "INPUT_GITHUB_TOKEN")
     assert_unfit(job.tool("preflight --driver-timeout 1", env=dict.fromkeys(names, TOKEN)), "driver")
