@@ -10,13 +10,13 @@ import sys
 import tempfile
 
 from benchmarks.timing import ENTRY, Figure, install, once, race, show
-from ci_gpu.model.gpu import CHECK_NAMES
+from ci_gpu.vendors import check_names
 from tests.sim import CHECKOUT, CI, Node
 from tests.sim.fleet import fleet as start_fleet
 
 LOCK = CHECKOUT / "action/requirements.txt"
 RUN = "gpu-hygiene run --junit $OUT/junit.xml"
-NO_HEALTH = f"--skip-check {','.join(CHECK_NAMES)}"
+NO_HEALTH = f"--skip-check {','.join(check_names())}"
 
 
 @contextlib.contextmanager

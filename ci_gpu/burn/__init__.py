@@ -1,1 +1,1 @@
-"""The load test: its plan, its workers and its verdict."""
+"""The load test: its plan, its workers and the review of its results."""

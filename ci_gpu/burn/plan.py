@@ -11,10 +11,10 @@ import ci_gpu
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
-from ci_gpu.gate.selection import CUDA, HIP, ROCR
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import AMD, NVIDIA, Gpu
+from ci_gpu.model.gpu import Gpu
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS
+from ci_gpu.vendors import VENDORS, vendor_of
 
 # Only our package is added: our dependencies must not shadow that Python's, nor the job's folder its PyTorch.
 START = """
@@ -23,12 +23,20 @@ warnings.filterwarnings("ignore", "Failed to initialize NumPy")
 sys.path[:] = [each for each in sys.path if each]
 spec = importlib.util.spec_from_file_location("ci_gpu", sys.argv[2])
 sys.modules["ci_gpu"] = importlib.util.module_from_spec(spec)
-from ci_gpu.burn.worker.main import main
+try:
+    from ci_gpu.burn.worker.main import main
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    print()
+    print('{"event": "no-torch"}')
+    sys.exit(1)
 main()
 """
 
 
 def command(settings: Settings, all_reduce: bool = False) -> list[str]:
+    """Gives the command line of a worker process, which has its order as JSON."""
     order = {
         "plan": settings.plan,
         "seconds": settings.burn_seconds,
@@ -41,25 +49,22 @@ def command(settings: Settings, all_reduce: bool = False) -> list[str]:
 
 
 def environment(gpus: Sequence[Gpu], assessment: Assessment | None, environ: Mapping[str, str]) -> dict[str, str]:
-    """Pins a worker to `gpus`."""
-    env = {name: value for name, value in environ.items() if name not in (CUDA, HIP, ROCR, "GPU_DEVICE_ORDINAL")}
+    """Gives the environment of a worker process, which is pinned to `gpus`."""
+    masks = {name for vendor in VENDORS for name in vendor.mask_variables}
+    env = {name: value for name, value in environ.items() if name not in masks}
     env["ROCBLAS_DEFAULT_ATOMICS_MODE"] = "0"  # atomics would add in another order each time
     env["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's images set it, which would turn fp32 into tf32
     if not (gpus and assessment):
         return env
-    if gpus[0].vendor == NVIDIA:
-        return {**env, CUDA: ",".join(gpu.uuid for gpu in gpus)}
-    # The partitions of a card share its UUID.
-    ordinals = [mask for mask in assessment.selection.masks if mask.vendor == AMD][-1].items
-    uuids = [gpu.uuid for gpu in assessment.inventory.gpus]
-    return {**env, ROCR: ",".join(g.uuid if g.uuid and uuids.count(g.uuid) == 1 else ordinals[g.id] for g in gpus)}
+    every = [mask for mask in assessment.selection.masks if mask.vendor == gpus[0].vendor][-1]
+    return {**env, **vendor_of(gpus[0]).masks.pin(gpus, assessment.inventory, every)}
 
 
 def obstacle(status: GpuStatus, assessment: Assessment) -> Fault | None:
-    """Why no worker may start on this GPU. A burn takes all its memory and time from whoever is there."""
+    """Says why no worker may start on this GPU. A burn takes all its memory and time from whoever is there."""
     if fault := status.fault:
         return Fault(fault.cause, fault.remedy, fault.reason)
-    if status.gpu.vendor == NVIDIA and not status.gpu.uuid:
+    if vendor_of(status.gpu).masks_by_uuid and not status.gpu.uuid:
         return Fault("the driver gives no UUID to pin a worker to it", "Update the driver.")
     users = [
         str(holder.process.pid)
@@ -67,19 +72,15 @@ def obstacle(status: GpuStatus, assessment: Assessment) -> Fault | None:
         if status.gpu.id in holder.use.sizes and holder.use.computes
         if not (holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS)
     ]
-    users += (
-        []
-        if assessment.table.visibility.complete
-        else [str(driver_process.number) for driver_process in status.unowned]
-    )
+    sees_all = assessment.table.visibility.complete
+    if not sees_all:
+        users += [str(driver_process.pid) for driver_process in status.unowned]
     if users:
         remedy = "`gpu-hygiene status` shows whose that is. Wait for it, or leave the GPU out with --exclude."
         return Fault(
             f"it was not burned, since pid {', '.join(users[:5])} has a compute context on it", remedy, Reason.BUSY
         )
-    if (
-        status.crowding and not assessment.table.visibility.complete
-    ):  # newer drivers leave other namespaces' processes out
+    if status.crowding and not sees_all:  # Newer drivers leave other namespaces' processes out.
         return Fault(
             "it was not burned, since a process that we cannot see may be using it", "Wait for it.", Reason.BUSY
         )

@@ -10,6 +10,8 @@ from ci_gpu.model.gpu import Gpu
 
 
 class Phase(NamedTuple):
+    """A phase is the work that was done in one precision."""
+
     operations: float = 0
     seconds: float = 0
     products: int = 0
@@ -20,15 +22,17 @@ class Phase(NamedTuple):
 
 
 class BurnResult:
+    """A burn result fills up as its worker reports. Without a GPU, it is that of the self-test on the CPU."""
+
     def __init__(self, gpu: Gpu | None) -> None:
-        """Without a GPU, it is the self-test on the CPU."""
         self.gpu = gpu
-        self.samples: list[Gpu] = []  # taken under load, then one afterwards
+        self.samples: list[Gpu] = []  # GPU polls under load, then one afterwards
         self.phases: dict[str, Phase] = {}
         self.memory = 0  # bytes tested
-        self.lacks: list[str] = []
+        self.lacks: list[str] = []  # precisions
         self.doing = "starting PyTorch"
         self.ready = self.done = False
+        self.has_torch = True  # until the worker says otherwise
         self.log: deque[str] = deque(maxlen=12)
         self.failures: list[Fault] = []
 

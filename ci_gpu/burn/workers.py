@@ -21,6 +21,8 @@ GET_TORCH = "Give --python a Python that has PyTorch, or run `pip install torch`
 
 
 class Workers:
+    """The workers are one process for each burn result, which they fill in through events."""
+
     def __init__(self, results: Sequence[BurnResult], settings: Settings, together: bool) -> None:
         """If they work `together`, one's failure stops the rest."""
         self._results, self._settings, self._together = results, settings, together
@@ -28,6 +30,7 @@ class Workers:
         self._started = False
 
     def run(self, programs: Sequence[Program], tick: Callable[[], None]) -> None:
+        """Runs the programs until each has ended or failed, and calls `tick` several times a second."""
         settings = self._settings
         length = settings.burn_seconds + settings.stagger_seconds * len(programs)
         deadline = time.monotonic() + length + 3 * settings.driver_timeout
@@ -44,7 +47,7 @@ class Workers:
                 result.failures.append(failure)
 
     def _start(self, group: Supervisor, places: Sequence[int]) -> None:
-        """Staggered starts, and a common end."""
+        """Sends the workers their staggered starts and a common end."""
         now, stagger = time.monotonic(), self._settings.stagger_seconds
         for turn, place in enumerate(places):
             times = {"start": now + turn * stagger, "together": now + (len(places) - 1) * stagger}
@@ -53,6 +56,7 @@ class Workers:
         self._started = True
 
     def _mind_the_time(self, place: int, deadline: float) -> None:
+        """Fails a worker that has been silent for too long, or has run past the deadline."""
         result, now, timeout = self._results[place], time.monotonic(), self._settings.driver_timeout
         waits_for_us = result.ready and not self._started
         if not result.failures and not waits_for_us and (now > deadline or now > self._heard[place] + timeout):
@@ -63,6 +67,7 @@ class Workers:
             )
 
     def _hear(self, place: int, stream: int, line: bytes) -> None:
+        """Takes a line from a worker as an event if it is one, and otherwise as log."""
         result, words = self._results[place], line.decode(errors="replace").strip()
         if stream == STDOUT:
             with suppress(ValueError, KeyError, TypeError):  # a Python's start-up files may print anything
@@ -74,6 +79,7 @@ class Workers:
 
 
 def _note(result: BurnResult, event: str, **facts: Any) -> None:
+    """Records one of a worker's events in its burn result."""
     if event == "progress":
         result.doing = facts["doing"]
     elif event == "ready":
@@ -85,14 +91,17 @@ def _note(result: BurnResult, event: str, **facts: Any) -> None:
         result.failures.append(Fault(f"wrong results ({facts['message']})", BROKEN, Reason.HARDWARE))
     elif event == "cannot":
         result.failures.append(Fault(facts["message"], ""))
+    elif event == "no-torch":
+        result.has_torch = False
     elif event == "done":
         result.done = True
 
 
 def _bad_exit(result: BurnResult, ended: Exit, python: str) -> Fault | None:
+    """Says what was wrong with the way in which a worker ended, if anything was."""
     if ended.error:
         return Fault(f"{python} cannot be started: {ended.error}", GET_TORCH)
-    if any("No module named 'torch'" in line for line in result.log):
+    if not result.has_torch:
         result.log.clear()
         return Fault(f"{python} has no PyTorch", GET_TORCH)
     if result.done and (ended.stopped or not ended.status):

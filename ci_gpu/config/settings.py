@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from ci_gpu.config import parsing
-from ci_gpu.model.gpu import CHECK_NAMES, MOST_GPUS
+from ci_gpu.model.gpu import MOST_GPUS
 from ci_gpu.util.errors import UsageError
 
 T = TypeVar("T")
@@ -51,6 +51,13 @@ def switch(text: str) -> bool:
 
 def duration(default: float, text: str, alias: str = "") -> float:
     return option(default, parsing.seconds, "SECONDS", text, alias)
+
+
+def check_list(text: str) -> tuple[str, ...]:
+    """Parses the names of health checks. The vendors' checks are imported only when the option is given."""
+    from ci_gpu.vendors import check_names
+
+    return parsing.names(*check_names())(text)
 
 
 class Settings(Declared):
@@ -103,7 +110,7 @@ class Settings(Declared):
     port: tuple[int, ...] = option(
         (), parsing.ports, "N", "Fail if this TCP port is taken; end a leftover that has it."
     )
-    skip_check: tuple[str, ...] = option((), parsing.names(*CHECK_NAMES), "NAME", "Turn a health check off.")
+    skip_check: tuple[str, ...] = option((), check_list, "NAME", "Turn a health check off.")
     runner_dir: tuple[str, ...] = option((), parsing.paths, "PATH", "A runner's folder, for hooks and quarantine.")
     quarantine_label: str = option("", parsing.label, "LABEL", "On a lasting fault, take this label off the runner.")
     token_file: str = option("", parsing.path, "PATH", "Has the GitHub token; or set GPU_HYGIENE_GITHUB_TOKEN.")

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
 from ci_gpu.model.findings import Problem
-from ci_gpu.model.gpu import MIB, NVIDIA, UVM_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import MIB, NVIDIA, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process, Registration, Visibility
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.github import LISTENER, WORKER
 from ci_gpu.pipeline.node import T, Waiting
+from ci_gpu.vendors.nvidia import UVM_FILE
 
 RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
 # It exits when our end of its stdin closes, so none outlives the demo.

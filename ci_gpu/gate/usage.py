@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ci_gpu.model.gpu import AMD, CONTROL_FILES, KFD_FILE, MIB, UVM_FILE, WSL_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import MIB, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.vendors import VENDORS, vendor_of
 
 IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 
 
 class Use(NamedTuple):
+    """A use says which GPUs one process holds, and how sure we are of that."""
+
     sizes: Mapping[str, int | None]  # by GPU id; None where nobody says how much
     computes: bool = True  # has a context, a queue or memory
     seen: bool = True  # with the device open or mapped; without that it is never signalled
@@ -22,22 +25,27 @@ class Use(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """The usage has each process's use, and the driver processes that match no process that we see."""
+
     uses: Mapping[int, Use]  # by PID
     unowned: Mapping[str, tuple[DriverProcess, ...]]  # by GPU id
 
 
 def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple[int, int]]) -> Usage:
-    """The driver may still list what we have `ended`, under a PID that a monitor has got since."""
+    """Matches the driver processes to the process table, and adds the holders that the driver does not list.
+
+    The driver may still list what we have `ended`, under a PID that a monitor has got since.
+    """
     reused = {pid for pid, started in ended if pid in table.by_pid and table.by_pid[pid].started != started}
     uses: dict[int, Use] = {}
     unowned: dict[str, list[DriverProcess]] = {gpu.id: [] for gpu in inventory.gpus}
     for gpu in inventory.gpus:
         for driver_process in gpu.driver_processes:
-            process = table.by_driver_pid(driver_process.number)
+            process = table.by_driver_pid(driver_process.pid)
             is_heir = process and process.pid in reused and not process.mapped
             seen = _vouches(process, gpu, table) if process and not is_heir else None
             if process and seen is not None:
-                _book(uses, process.pid, gpu.id, driver_process.size, seen)
+                _add_use(uses, process.pid, gpu.id, driver_process.size, seen)
             else:
                 unowned[gpu.id].append(driver_process)
     uses.update({pid: use for pid, use in _heirs(table, unowned, ended).items() if pid not in uses})
@@ -47,12 +55,12 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
     suspect = {
         gpu.id: bool(unowned[gpu.id])
         for gpu in inventory.gpus
-        if gpu.fault or unowned[gpu.id] or _unbooked(gpu) > IDLE_BYTES
+        if gpu.fault or unowned[gpu.id] or _unlisted_bytes(gpu) > IDLE_BYTES
     }
     watchers = frozenset() if table.visibility.contained else inventory.watchers
     for process in others:
         known = {} if process.pid in watchers else suspect
-        uses[process.pid] = _unlisted(process, inventory, relatives.get(process.pid, set()), known)
+        uses[process.pid] = _unlisted_use(process, inventory, relatives.get(process.pid, set()), known)
     return Usage(
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(driver_processes) for each, driver_processes in unowned.items()},
@@ -60,12 +68,13 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
 
 
 def _vouches(process: Process, gpu: Gpu, table: ProcessTable) -> bool | None:
-    """Whether the process is seen to be the one that the driver means. None if it is a mere namesake."""
+    """Says whether the process is seen to be the one that the driver means, or None if only its PID is the same."""
+    vendor = vendor_of(gpu)
     if process.dying and not process.devices:  # it has dropped its descriptors, and may be stuck over the last
         return False
-    if gpu.vendor == AMD and table.visibility.contained:  # always the host's PIDs
+    if vendor.always_gives_host_pids and table.visibility.contained:
         return None
-    if gpu.file in process.devices or (table.visibility.complete and process.devices & set(CONTROL_FILES[gpu.vendor])):
+    if gpu.file in process.devices or (table.visibility.complete and process.devices & set(vendor.control_files)):
         return True
     return False if (process.denied or process.blocked) and not table.visibility.contained else None
 
@@ -76,10 +85,10 @@ def _heirs(
     """A forked child keeps its dead parent's memory. Of another user's, we see only its process group."""
     gone: dict[int, list[str]] = {}
     for gpu, driver_processes in () if table.visibility.contained else unowned.items():
-        for number in (
-            {each.number for each in driver_processes} - table.by_pid.keys() - {0, *(pid for pid, _ in ended)}
+        for driver_pid in (
+            {each.pid for each in driver_processes} - table.by_pid.keys() - {0, *(pid for pid, _ in ended)}
         ):
-            gone.setdefault(number, []).append(gpu)
+            gone.setdefault(driver_pid, []).append(gpu)
     return {
         each.pid: Use(dict.fromkeys(gone[each.group]), seen=False, listed=False, guessed=True)
         for each in table
@@ -87,13 +96,14 @@ def _heirs(
     }
 
 
-def _book(uses: dict[int, Use], pid: int, gpu: str, size: int | None, seen: bool) -> None:
+def _add_use(uses: dict[int, Use], pid: int, gpu: str, size: int | None, seen: bool) -> None:
     use = uses.get(pid, Use({}, seen=seen))
     before = use.sizes.get(gpu, 0)
     uses[pid] = use._replace(sizes={**use.sizes, gpu: None if None in (before, size) else (before or 0) + (size or 0)})
 
 
-def _unbooked(gpu: Gpu) -> int:
+def _unlisted_bytes(gpu: Gpu) -> int:
+    """Gives the used memory that the driver's process list does not explain."""
     return (gpu.used or 0) - sum(driver_process.size or 0 for driver_process in gpu.driver_processes)
 
 
@@ -107,18 +117,20 @@ def _relatives(table: ProcessTable, uses: Mapping[int, Use]) -> dict[int, set[st
     return found
 
 
-def _unlisted(process: Process, inventory: Inventory, relatives: set[str], suspect: Mapping[str, bool]) -> Use:
+def _unlisted_use(process: Process, inventory: Inventory, relatives: set[str], suspect: Mapping[str, bool]) -> Use:
+    """Infers the use of a process that the driver does not list, from the files that it has open or mapped."""
     files = process.devices
     ids = [gpu.id for gpu in inventory.gpus if gpu.file in files]
-    has_context = UVM_FILE in process.mapped
+    has_context = any(vendor.has_context(process) for vendor in VENDORS)
     if not ids:
-        vendors = {vendor for vendor, control in CONTROL_FILES.items() if files & set(control)}
+        vendors = {vendor.name for vendor in VENDORS if files.intersection(vendor.control_files)}
         ours = bool(vendors) and (not inventory.gpus or any(gpu.vendor in vendors for gpu in inventory.gpus))
         return Use({}, has_context, listed=False, vague=ours)
-    maps = has_context or any("renderD" in file for file in process.mapped)
-    opens = bool(files & {UVM_FILE, KFD_FILE, WSL_FILE})  # as a forked child does, but some monitors too
+    maps = any(vendor.maps_memory(process) for vendor in VENDORS)
+    opens = any(files.intersection(vendor.compute_files) for vendor in VENDORS)  # as a forked child does
+    opaque = any(files.intersection(vendor.opaque_files) for vendor in VENDORS)
     if shared := [each for each in ids if each in relatives]:
         return Use(dict.fromkeys(shared, 0), maps or opens, listed=False)
-    if likely := [each for each in ids if each in suspect and (maps or WSL_FILE in files or (opens and suspect[each]))]:
+    if likely := [each for each in ids if each in suspect and (maps or opaque or (opens and suspect[each]))]:
         return Use(dict.fromkeys(likely), listed=False, guessed=not maps)
     return Use(dict.fromkeys(ids, 0), has_context, listed=False)

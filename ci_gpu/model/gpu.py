@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ci_gpu.model.findings import Fault
+
+Reading = TypeVar("Reading")
 
 MIB = 1 << 20
 MOST_GPUS = 4096
 NVIDIA, AMD = "NVIDIA", "AMD"
-WSL_FILE = "/dev/dxg"
-UVM_FILE = "/dev/nvidia-uvm"
-KFD_FILE = "/dev/kfd"
-# Device files that lead to a vendor's driver rather than to one GPU.
-CONTROL_FILES = {NVIDIA: ("/dev/nvidiactl", UVM_FILE, WSL_FILE), AMD: (KFD_FILE,)}
-HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}  # NVML's clock events
-CHECK_NAMES = (
-    *("recovery-action", "row-remapping", "retired-pages", "ecc", "fabric", "slowdown", "temperature", "xid"),
-    *("pcie-link", "nvlink", "persistence", "ras", "bad-pages", "kernel-log", "bus"),
-)
 
 
 class Unread(NamedTuple):
-    """In place of a health reading. Without a fault, the check is skipped."""
+    """This stands in for a reading that could not be taken. Without a fault, the check is skipped."""
 
     why: str
     fault: Fault | None = None
 
 
 class DriverProcess(NamedTuple):
-    """A line of a driver's books. Its number may be a host PID, a thread id or long dead."""
+    """This is an entry in the driver's process list. Its driver PID may be a host PID, a thread id or long dead."""
 
-    number: int
+    pid: int
     size: int | None
 
 
 class Gpu(NamedTuple):
+    """A GPU is a whole card, a MIG instance or a partition, as one GPU poll found it."""
+
     vendor: str
-    number: int
+    number: int  # its index on the host
     address: str = ""
     model: str = ""
     uuid: str = ""
@@ -53,22 +47,28 @@ class Gpu(NamedTuple):
     used: int | None = None  # None only with a fault
     driver_processes: tuple[DriverProcess, ...] = ()
     fault: Fault | None = None
-    readings: Mapping[str, Any] = {}  # by health check
+    readings: Mapping[str, object] = {}  # by check name; each has its check's own type, or is `Unread`
 
     @property
     def id(self) -> str:
         return str(self.number) if self.instance is None else f"{self.number}:{self.instance}"
 
+    def reading(self, kind: type[Reading]) -> Reading | None:
+        """Gives the reading of this type, or None if it was skipped or could not be taken."""
+        return next((each for each in self.readings.values() if isinstance(each, kind)), None)
+
 
 class Inventory(NamedTuple):
+    """An inventory holds what the drivers said in one GPU poll."""
+
     gpus: tuple[Gpu, ...] = ()
     fault: Fault | None = None  # of a whole driver
-    watchers: frozenset[int] = frozenset()  # known to the driver, with no memory and no queue
+    watchers: frozenset[int] = frozenset()  # driver PIDs with no memory and no queue
 
     @property
-    def numbers(self) -> set[int]:
-        return {driver_process.number for gpu in self.gpus for driver_process in gpu.driver_processes}
+    def driver_pids(self) -> set[int]:
+        return {driver_process.pid for gpu in self.gpus for driver_process in gpu.driver_processes}
 
     def spoiled_by(self, fault: Fault) -> Inventory:
-        """The same GPUs, of which nothing is known any more."""
+        """Gives the same GPUs, of which nothing is known any more."""
         return Inventory(tuple(gpu._replace(fault=fault, used=None, driver_processes=()) for gpu in self.gpus), fault)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from ci_gpu.burn import plan, verdict
+from ci_gpu.burn import plan, review
 from ci_gpu.burn.result import BurnResult
 from ci_gpu.burn.workers import Workers
 from ci_gpu.gate.assessment import Assessment, including
@@ -39,7 +39,7 @@ def burn(session: Session, assessment: Assessment | None) -> None:
     collective = _all_reduce(session, assessment, [result for result in running if not result.failures], watch)
     watch.until_memory_is_back()
     for result, failures in [
-        (result, verdict.failures(result, running, settings, bool(assessment and assessment.table.visibility.complete)))
+        (result, review.failures(result, running, settings, bool(assessment and assessment.table.visibility.complete)))
         for result in running
     ]:
         result.failures += failures
@@ -99,7 +99,7 @@ class _Watch:
         if self._by_gpu:
             self._sample(wait=True)  # perhaps asked while the workers still ran
         while self._by_gpu and self._sample(wait=True) and time.monotonic() < deadline:
-            if all(t.gpu and verdict.has_memory_back(t.gpu, t.samples[-1]) for t in self._by_gpu.values()):
+            if all(t.gpu and review.has_memory_back(t.gpu, t.samples[-1]) for t in self._by_gpu.values()):
                 break
             self._session.waiting("the burn's memory to come back")
             time.sleep(0.05)

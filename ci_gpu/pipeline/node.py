@@ -72,7 +72,7 @@ class ThisHost:
         )
         self._list_containers()  # while the driver is being asked
         inventory = self._driver_query.answer(waiting)
-        numbers = inventory.numbers
+        numbers = inventory.driver_pids
         listeners = self._listeners()
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
         if self._settings.sweep_shm or self._settings.scope == "all":  # any process may show that a job is running

@@ -56,7 +56,7 @@ class Session:
         """A look at the drivers alone, while the last scan of the processes is recent and explains what they say."""
         last = self.state.last
         inventory = self.node.sample(self.waiting) if time.monotonic() < self._scanned + SCAN_LASTS else None
-        if last and inventory and inventory.numbers <= last.inventory.numbers:
+        if last and inventory and inventory.driver_pids <= last.inventory.driver_pids:
             return self._confirmed(self._judge(inventory, last.table, afresh=False))
         return self.scan()
 

@@ -9,13 +9,13 @@ from ci_gpu.gate import lasting, selection
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.model.findings import Level, Reason, Status
-from ci_gpu.model.gpu import NVIDIA
 from ci_gpu.model.report import GpuRow, ProcessRow, Report, sanitised
 from ci_gpu.pipeline.run_state import BURN, BY_ENGINE, PREFLIGHT, RunState
 from ci_gpu.report import text
 from ci_gpu.report.findings.by_stage import Findings
 from ci_gpu.report.findings.naming import Names
 from ci_gpu.util import cancelling
+from ci_gpu.vendors import vendor_of
 
 
 def compose(state: RunState, settings: Settings, environ: Mapping[str, str], host: str) -> Report:
@@ -65,7 +65,7 @@ def _with_verdict(
     fit = [status.gpu for status in assessment.fit]
     degraded = report.status != Status.FAILED and len(fit) < len(assessment.statuses)
     masks = selection.narrowed(assessment.selection, fit, environ)
-    by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
+    by_uuid = all(vendor_of(gpu).masks_by_uuid for gpu in fit)
     ended = report.killed or any(each.stopped or each.removed for each in state.container_endings.values())
     return report._replace(
         status=Status.DEGRADED

@@ -1,1 +1,25 @@
-"""What each GPU vendor's driver says of its GPUs."""
+"""The GPU vendors. Each is a folder that fulfils `protocol.Vendor`, and one entry in `VENDORS`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ci_gpu.model.gpu import Gpu
+from ci_gpu.vendors.amd import Amd
+from ci_gpu.vendors.nvidia import Nvidia
+from ci_gpu.vendors.protocol import Vendor
+
+# On a host with several vendors, GPUs are numbered in this order.
+VENDORS: tuple[Vendor, ...] = (Nvidia(), Amd())
+
+BUS_CHECK = "bus"  # It has no reading: the survey makes it, for every vendor.
+
+
+def vendor_of(gpu: Gpu) -> Vendor:
+    return next(vendor for vendor in VENDORS if vendor.name == gpu.vendor)
+
+
+def check_names(vendors: Iterable[Vendor] = VENDORS) -> tuple[str, ...]:
+    """Gives the names that `--skip-check` takes, in the order of a report."""
+    names = [check.name for vendor in vendors for check in vendor.checks if check.judge]
+    return (*dict.fromkeys(names), BUS_CHECK)

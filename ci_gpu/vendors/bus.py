@@ -6,10 +6,10 @@ import os
 
 from ci_gpu.host.visibility import visibility
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import AMD, CONTROL_FILES, NVIDIA, Gpu
+from ci_gpu.model.gpu import Gpu
 from ci_gpu.util.files import list_or_empty, read_or_empty
+from ci_gpu.vendors import VENDORS, vendor_of
 
-VENDORS = {"0x10de": NVIDIA, "0x1002": AMD}
 GPU_CLASSES = ("0x03", "0x12")  # display controllers, processing accelerators
 NOT_FOR_JOBS = ("vfio-pci", "pci-stub", "radeon")  # given to a virtual machine, or too old to compute
 
@@ -21,11 +21,12 @@ LOST = Fault(
 
 
 def addresses(root: str = "") -> dict[str, list[str]]:
-    """Each vendor's GPUs, in bus order."""
-    found: dict[str, list[str]] = {NVIDIA: [], AMD: []}
+    """Gives the PCI addresses of the GPUs in bus order, by their vendor's name."""
+    names = {vendor.pci_id: vendor.name for vendor in VENDORS}
+    found: dict[str, list[str]] = {name: [] for name in names.values()}
     for address in list_or_empty(f"{root}/sys/bus/pci/devices"):
         folder = f"{root}/sys/bus/pci/devices/{address}"
-        vendor = VENDORS.get(read_or_empty(f"{folder}/vendor"))
+        vendor = names.get(read_or_empty(f"{folder}/vendor"))
         if vendor and read_or_empty(f"{folder}/class").startswith(GPU_CLASSES):
             driver = os.readlink(f"{folder}/driver") if os.path.islink(f"{folder}/driver") else ""
             if os.path.basename(driver) not in NOT_FOR_JOBS:
@@ -33,26 +34,23 @@ def addresses(root: str = "") -> dict[str, list[str]]:
     return found
 
 
-def has_control_file(vendor: str, root: str = "") -> bool:
-    return any(os.path.exists(root + file) for file in CONTROL_FILES[vendor])
-
-
 def with_access(gpu: Gpu, root: str = "") -> Gpu:
     """Notes whether the job has the GPU's device files and may open them, without opening any."""
     if gpu.file and not os.path.exists(root + gpu.file):
         return gpu._replace(present=False)
-    for file in filter(None, (gpu.file, *CONTROL_FILES[gpu.vendor])):
+    for file in filter(None, (gpu.file, *vendor_of(gpu).control_files)):
         if os.path.exists(root + file) and not os.access(root + file, os.R_OK | os.W_OK):
             return gpu._replace(denied_file=file)
     return gpu
 
 
 def lost(gpu: Gpu, expected: bool) -> Gpu:
+    """Marks a GPU that only the bus knows. It fails the gate only if the job was `expected` to have it."""
     return gpu._replace(on_bus_only=True, present=expected, denied_file="", fault=LOST)
 
 
 def missing(vendor: str, on_bus: list[str], known: list[Gpu], first: int) -> list[Gpu]:
-    """Stand-ins for the GPUs that the bus has and the driver does not, numbered from `first`."""
+    """Gives stand-ins for the GPUs that the bus has and the driver does not, numbered from `first`."""
     absent = [address for address in on_bus if address not in {gpu.address for gpu in known}]
     unplaced = sum(not gpu.address for gpu in known)  # each of these is one of the absent ones
     if not absent[unplaced:]:

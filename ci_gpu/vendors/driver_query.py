@@ -1,57 +1,59 @@
-"""Asks the drivers from a child that can be abandoned, since a sick driver keeps its caller for good."""
+"""Asks the drivers from a worker process that can be abandoned, since a sick driver keeps its caller for good."""
 
 from __future__ import annotations
 
 import importlib
-import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import CONTROL_FILES, NVIDIA, Inventory
+from ci_gpu.model.gpu import Inventory
 from ci_gpu.util.worker import Worker
+from ci_gpu.vendors import VENDORS
 
 
 def new_worker() -> Worker:
-    return Worker(_import_readers)
+    """Starts a worker process, which imports its code while it waits for the first question."""
+    return Worker(_preload)
 
 
 class DriverQuery:
-    """The child stays for further questions, so that NVML starts only once."""
+    """A query keeps its worker process for further GPU polls, so that NVML starts only once."""
 
-    def __init__(self, timeout: float, skip: Collection[str], child: Worker | None = None) -> None:
-        self._timeout, self._skip, self._child = timeout, skip, child
+    def __init__(self, timeout: float, skip: Collection[str], worker: Worker | None = None) -> None:
+        self._timeout, self._skip, self._worker = timeout, skip, worker
         self._known = self._latest = Inventory()
         self._gave_up = False
         self._deadline = 0.0
 
     @property
     def pid(self) -> int:
-        return self._child.pid if self._child else 0
+        return self._worker.pid if self._worker else 0
 
     def ask(self) -> None:
-        """Returns at once, so that the caller can scan processes meanwhile."""
+        """Begins a GPU poll and returns at once, so that the caller can scan processes meanwhile."""
         if not self._gave_up and not self._deadline:
-            self._child = self._child or new_worker()
+            self._worker = self._worker or new_worker()
             self._deadline = time.monotonic() + self._timeout
             try:
-                self._child.ask(self._timeout, _messages, self._skip)
+                self._worker.ask(self._timeout, _messages, self._skip)
             except OSError:
                 self._give_up("crashed its caller")
 
     def answer(self, waiting: Callable[[str], None]) -> Inventory:
+        """Waits for the inventory, and calls `waiting` once a second meanwhile."""
         while (inventory := self.poll(1)) is None:
             waiting("the GPU driver to answer")
         return inventory
 
     def poll(self, seconds: float) -> Inventory | None:
-        """None if the driver is still thinking after so long."""
+        """Gives the inventory, or None if the driver has not answered within so many seconds."""
         self.ask()
-        while self._child and self._deadline and not self._gave_up:
+        while self._worker and self._deadline and not self._gave_up:
             left = self._deadline - time.monotonic()
-            if self._child.is_ready(min(left, seconds)):
-                self._receive(self._child)
+            if self._worker.is_ready(min(left, seconds)):
+                self._receive(self._worker)
             elif left <= 0:
                 self._give_up(f"is hung: it gave no answer in {self._timeout:g} s")
             else:
@@ -59,12 +61,12 @@ class DriverQuery:
         return self._known
 
     def close(self) -> None:
-        if self._child:
-            self._child.close()
+        if self._worker:
+            self._worker.close()
 
-    def _receive(self, child: Worker) -> None:
+    def _receive(self, worker: Worker) -> None:
         try:
-            message = child.answer()
+            message = worker.answer()
         except EOFError:
             message = "crashed its caller"
         if isinstance(message, Inventory):
@@ -84,16 +86,16 @@ class DriverQuery:
         self.close()
 
 
-def _import_readers() -> None:
-    """Only in the child, so that the parent does not pay for them. It touches no driver."""
-    has_nvidia = any(map(os.path.exists, CONTROL_FILES[NVIDIA]))
-    with suppress(Exception):  # asking will meet it again, and report it
-        for module in ("survey", "nvidia.inventory") if has_nvidia else ("survey",):
-            importlib.import_module(f"ci_gpu.vendors.{module}")
+def _preload() -> None:
+    """Imports what only the worker process needs. It touches no driver."""
+    with suppress(Exception):  # The first GPU poll will meet the error again, and report it.
+        importlib.import_module("ci_gpu.vendors.survey")
+        for vendor in VENDORS:
+            vendor.preload()
 
 
 def _messages(skip: Collection[str]) -> Iterator[Inventory | str]:
-    """Inventories, then what went wrong: nothing, when the last one is complete."""
+    """Yields inventories, and then what went wrong. That is empty if the last inventory is complete."""
     try:
         from ci_gpu.vendors.survey import survey
 

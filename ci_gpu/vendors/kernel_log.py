@@ -16,13 +16,14 @@ RELOADED = "NVRM: loading NVIDIA"
 
 
 class _Log:
-    """Keeps its place, so that a later scan reads only what is new."""
+    """The log keeps its place, so that a later GPU poll reads only what is new."""
 
     def __init__(self) -> None:
         self._file = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
         self.events: list[tuple[float, str, str]] = []  # when, PCI slot, what
 
     def catch_up(self) -> None:
+        """Adds the events that were logged since the last call. Reloading NVIDIA's driver clears its Xids."""
         chunks = []
         while True:
             try:
@@ -49,7 +50,7 @@ def _slot(address: str) -> str:
 
 
 def events(address: str) -> tuple[str, ...] | Unread:
-    """Xid numbers, or amdgpu's words, oldest first. The rest of a line may name another job's process."""
+    """Gives Xid codes or amdgpu's words, oldest first. The rest of a line may name another job's process."""
     if not address:
         return Unread("the GPU's PCI address is not known")
     try:

@@ -1,48 +1,40 @@
-"""One inventory from both vendors' readers."""
+"""Makes one inventory from those of all vendors. It runs in the driver's worker process."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from ci_gpu.model.gpu import AMD, NVIDIA, Inventory
-from ci_gpu.vendors import bus
-from ci_gpu.vendors.amd import inventory as amd
-from ci_gpu.vendors.nvidia import listing as nvidia_listing
-
-# Beside NVIDIA cards, an AMD GPU with less memory than this is the processor's display chip.
-DISPLAY_CHIP_BYTES = 4 << 30
+from ci_gpu.model.gpu import Inventory
+from ci_gpu.vendors import BUS_CHECK, VENDORS, bus
 
 
 def survey(skip: Collection[str]) -> Iterator[Inventory]:
-    """Ever better inventories, so that the last one before a hang still tells the GPUs apart."""
+    """Yields ever better inventories, so that the last one before a hang still tells the GPUs apart."""
     on_bus = bus.addresses()
-    found = dict.fromkeys((NVIDIA, AMD), Inventory())
+    found = {vendor.name: Inventory() for vendor in VENDORS}
     yield combine(found, on_bus)
-    found[AMD] = amd.read(on_bus[AMD], skip=skip)
-    listed = nvidia_listing.read()
-    if listed or on_bus[NVIDIA] or bus.has_control_file(NVIDIA):
-        found[NVIDIA] = Inventory(tuple(listed))
-        yield combine(found, on_bus)
-        from ci_gpu.vendors.nvidia import inventory as nvidia
-
-        found[NVIDIA] = nvidia.read(listed, skip)
+    for vendor in sorted(VENDORS, key=lambda vendor: vendor.is_slow):
+        if (sketch := vendor.sketch(on_bus[vendor.name])) is not None:
+            found[vendor.name] = sketch
+            yield combine(found, on_bus)
+        found[vendor.name] = vendor.read(on_bus[vendor.name], sketch, skip)
     whole = combine(found, on_bus)
-    if "bus" in skip:
+    if BUS_CHECK in skip:
         whole = whole._replace(gpus=tuple(bus.lost(gpu, False) if gpu.on_bus_only else gpu for gpu in whole.gpus))
     yield whole
 
 
+def _in_use(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> list[str]:
+    """Names the vendors whose GPUs are there for jobs. If all are bystanders, the first one stays."""
+    vendors = [each for each in VENDORS if found[each.name].gpus or found[each.name].fault or on_bus[each.name]]
+    in_use = [vendor for vendor in vendors if not vendor.is_bystander(found[vendor.name])]
+    return [vendor.name for vendor in in_use or vendors[:1]]
+
+
 def combine(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> Inventory:
-    """NVIDIA's GPUs, then AMD's. A vendor's fault is a fault of each of its GPUs."""
-    vendors = [vendor for vendor, inventory in found.items() if inventory.gpus or inventory.fault or on_bus[vendor]]
-    if len(vendors) > 1:
-        computes = any(gpu.total is None or gpu.total >= DISPLAY_CHIP_BYTES for gpu in found[AMD].gpus)
-        if not computes or found[AMD].fault:
-            vendors.remove(AMD)
-        elif found[NVIDIA].fault and not bus.has_control_file(NVIDIA):
-            vendors.remove(NVIDIA)
+    """Numbers the GPUs of one vendor after another's. A vendor's fault is a fault of each of its GPUs."""
     whole = Inventory()
-    for vendor in vendors:
+    for vendor in _in_use(found, on_bus):
         gpus, fault, watchers = found[vendor]
         first = whole.gpus[-1].number + 1 if whole.gpus else 0
         known = [gpu._replace(number=first + gpu.number) for gpu in gpus]

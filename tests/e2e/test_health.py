@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from ci_gpu.gate.health import CHECKS
-from ci_gpu.model.gpu import CHECK_NAMES
+from ci_gpu.vendors import check_names
 from tests.e2e.checks import REPORTS, alerts, assert_fit, assert_unfit, junit
 from tests.sim import CHECKOUT
 from tests.sim.nvidia import NO_PERMISSION, UNKNOWN
@@ -171,7 +170,6 @@ def test_a_gpu_missing_from_the_driver_counts_only_where_the_job_should_have_it(
     assert_fit(runner.container_step(runner.job(), gpus=gpus[:1]).tool("run"))
 
 
-def test_every_check_can_be_skipped_and_is_in_the_manual():
-    assert {*CHECKS, "bus"} == set(CHECK_NAMES)
+def test_every_check_is_in_the_manual():
     page = (CHECKOUT / "docs/health.md").read_text()
-    assert [name for name in CHECK_NAMES if f"| `{name}`" not in page] == []
+    assert [name for name in check_names() if f"| `{name}`" not in page] == []

@@ -283,4 +283,4 @@ def test_a_namesake_of_the_drivers_pid_is_not_taken_for_its_process(vendor, visi
 def test_when_the_list_of_gpus_changes_no_index_is_trusted_to_mean_the_same(host):
     now = Inventory((host.gpus[1]._replace(number=0, driver_processes=(DriverProcess(50, 1 << 30),)),))
     kept = including(now, Inventory(tuple(host.gpus)))
-    assert (kept.fault.reason, kept.numbers) == ("driver", set())
+    assert (kept.fault.reason, kept.driver_pids) == ("driver", set())

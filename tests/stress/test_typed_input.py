@@ -34,7 +34,9 @@ INVENTORIES = [
     Inventory(fault=SICK),
 ]
 lists = st.lists(st.sampled_from(NAMES) | made_of(*NAMES, most=2), max_size=4).map(",".join)
-masks = st.dictionaries(st.sampled_from([selection.CUDA, selection.ROCR, selection.HIP, selection.CONTAINER]), lists)
+masks = st.dictionaries(
+    st.sampled_from([f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "ROCR", "HIP", "NVIDIA")]), lists
+)
 
 
 @settings(seeded, max_examples=600)

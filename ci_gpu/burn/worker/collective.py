@@ -13,6 +13,7 @@ WORDS = (1 << 7, 1 << 16, 1 << 23)
 
 
 def all_reduce(device: torch.device) -> None:
+    """Sums known values across all ranks, and raises WrongResultError if a sum is wrong."""
     dist.init_process_group("gloo" if device.type == "cpu" else "nccl")
     rank, ranks = dist.get_rank(), dist.get_world_size()
     wrong = 0

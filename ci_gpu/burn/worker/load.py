@@ -20,6 +20,8 @@ INTEGER_TURN = 4  # one batch in so many has the proved operands
 
 
 class Operands(NamedTuple):
+    """Two matrices are kept with their first product and its digest."""
+
     a: Tensor
     b: Tensor
     first: Tensor  # product, which all later ones must equal
@@ -27,7 +29,7 @@ class Operands(NamedTuple):
 
 
 def shape_for(precision: Precision, device: torch.device, budget: int) -> tuple[int, int]:
-    """M (which is also N) and K: the largest whose four operand sets and proof fit in `budget` bytes."""
+    """Gives the largest M (which is also N) and K whose four operand sets and proof fit in `budget` bytes."""
     side, depth = (CPU_SIDE, CPU_DEPTH) if device.type == "cpu" else (precision.side, precision.depth)
     operand, result = (getattr(torch, name).itemsize for name in (precision.dtype, precision.result))
     while side > SMALLEST and side * (depth * (8 * operand + 10) + side * (5 * result + 32)) > budget:
@@ -36,11 +38,13 @@ def shape_for(precision: Precision, device: torch.device, budget: int) -> tuple[
 
 
 def digest(product: Tensor, out: Tensor | None = None) -> Tensor:
-    """Each row's bits, summed. One wrong bit always changes it."""
+    """Sums the bits of each row. One wrong bit always changes the sum."""
     return torch.sum(product.view(torch.int64), 1, out=out)
 
 
 class Load:
+    """A load multiplies the same operands again and again in one precision, and times that."""
+
     def __init__(self, precision: Precision, device: torch.device, shape: tuple[int, int]) -> None:
         self.precision, self._shape, self._device = precision, shape, device
         self._out = torch.empty(shape[0], shape[0], dtype=getattr(torch, precision.result), device=device)
@@ -58,7 +62,7 @@ class Load:
 
     @property
     def seconds(self) -> float:
-        """At the median pace, so that a stall of the host is not held against the device."""
+        """The time is counted at the median pace, so that a stall of the host is not held against the device."""
         return self.operations * statistics.median(self._paces)
 
     def _first(self, a: Tensor, b: Tensor) -> Operands:

@@ -1,4 +1,4 @@
-"""One device's burn. Takes its order as JSON, reports in JSON lines, and waits for its times on standard input."""
+"""Burns one device. It takes its order as JSON, reports in JSON lines, and waits for its times on standard input."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class CannotError(Exception):
 
 
 def available(device: torch.device, asked: Sequence[str]) -> dict[str, Precision]:
-    """Those asked for, or with "mixed" or none, all that the device has."""
+    """Gives the precisions that were asked for. For "mixed" or none, it gives all that the device has."""
     found = {}
     for name in PRECISIONS if not asked or "mixed" in asked else dict.fromkeys(asked):
         precision = precisions.on_device(PRECISIONS[name], device)
@@ -49,6 +49,7 @@ def available(device: torch.device, asked: Sequence[str]) -> dict[str, Precision
 
 
 def size_for(device: torch.device, mebibytes: int) -> int:
+    """Gives the bytes of memory to test. If `mebibytes` is 0, that is most of what is free."""
     if device.type == "cpu":
         return mebibytes * MIB or CPU_SIZE
     free = torch.cuda.mem_get_info(device)[0]
@@ -58,6 +59,7 @@ def size_for(device: torch.device, mebibytes: int) -> int:
 
 
 def run_phase(name: str, kinds: Sequence[Precision], device: torch.device, room: int, end: float, tell: Tell) -> None:
+    """Multiplies in these precisions by turns until `end`, within `room` bytes, and reports the work done."""
     torch.cuda.empty_cache()
     loads: list[Load] = []
     told, rounds = time.monotonic(), 0
@@ -83,6 +85,7 @@ def run_phase(name: str, kinds: Sequence[Precision], device: torch.device, room:
 
 
 def burn(order: dict[str, Any], device: torch.device, tell: Tell, times: Callable[[], dict[str, float]]) -> None:
+    """Tests the memory, waits for its turn, runs each phase, and checks the memory again."""
     kinds = available(device, order["plan"])
     plan = order["plan"] or list(kinds)
     torch.cuda.empty_cache()
@@ -107,17 +110,18 @@ def burn(order: dict[str, Any], device: torch.device, tell: Tell, times: Callabl
     pattern.check()
 
 
-def open_device(order: dict[str, Any], number: int = 0) -> torch.device:
+def open_device(order: dict[str, Any], index: int = 0) -> torch.device:
     if order["cpu"]:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         build = "is a CPU-only build" if not (torch.version.cuda or torch.version.hip) else "cannot open this GPU"
         raise CannotError(f"PyTorch {torch.__version__} {build}; give --python one that is built for it")
-    torch.cuda.set_device(number)
-    return torch.device("cuda", number)
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
 
 
 def main() -> None:
+    """Carries out the order in the first argument. It never returns."""
     order = json.loads(sys.argv[1])
     reports = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints is log, not report

@@ -11,6 +11,8 @@ STRIDE = 0x9E3779B97F4A7C15 - (1 << 64)  # odd, so no two words are alike; irreg
 
 
 class Pattern:
+    """A pattern holds blocks of memory in which each word has a value of its own."""
+
     def __init__(self, size: int, device: torch.device) -> None:
         words = min(BLOCK_BYTES, size) // 8
         self._base = torch.arange(words, device=device) * STRIDE
@@ -21,6 +23,7 @@ class Pattern:
         self.blocks = [self._base[: size // 8 - start] + offset for start, offset in zip(starts, self._offsets)]
 
     def check(self) -> None:
+        """Raises WrongResultError if a word does not hold what was written."""
         wrong = torch.zeros((), dtype=torch.int64, device=self._base.device)
         for block, offset in zip(self.blocks, self._offsets):
             base = self._base[: len(block)]

@@ -16,6 +16,8 @@ Multiply = Callable[[Tensor, Tensor, Tensor], Tensor]  # a, b, a buffer for the 
 
 
 class Precision(NamedTuple):
+    """A precision says how to multiply in one number format, and how large its exact operands may be."""
+
     name: str
     dtype: str  # by name, since an older PyTorch lacks some
     result: str
@@ -70,7 +72,7 @@ PRECISIONS = {
 
 
 def on_device(precision: Precision, device: torch.device) -> Precision | None:
-    """As this device does it, or None if it is known not to."""
+    """Adapts the precision to this device, or gives None if the device is known to lack it."""
     name = precision.name
     if not hasattr(torch, precision.dtype) or (name == "fp8" and torch.__version__ < (2, 5)):  # another signature
         return None
@@ -97,7 +99,7 @@ def select(precision: Precision) -> None:
 
 
 def integers(precision: Precision, shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor]:
-    """An operand, and the whole numbers that it stands for."""
+    """Makes an operand, and the whole numbers that it stands for."""
     if precision.name == "fp4":
         return _fp4(shape, device)
     kind = torch.int8 if precision.most < 128 else torch.int32
@@ -107,7 +109,7 @@ def integers(precision: Precision, shape: tuple[int, int], device: torch.device)
 
 
 def noise(precision: Precision, shape: tuple[int, int], device: torch.device) -> Tensor:
-    """An operand with all its bits in play, which draws more power than small integers do."""
+    """Makes an operand with all its bits in play, which draws more power than small integers do."""
     if precision.name in ("int8", "fp4"):
         return integers(precision, shape, device)[0]
     kind = torch.float64 if precision.name == "fp64" else torch.float32
@@ -115,7 +117,7 @@ def noise(precision: Precision, shape: tuple[int, int], device: torch.device) ->
 
 
 def _fp4(shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor]:
-    """All 16 codes: a sign, then 0, 0.5, 1, 1.5, 2, 3, 4 or 6. Two go in a byte."""
+    """Draws from all 16 codes: a sign, then 0, 0.5, 1, 1.5, 2, 3, 4 or 6. Two go in a byte."""
     codes = torch.randint(0, 16, shape, dtype=torch.uint8, device=device)
     packed = (codes[:, 0::2] | codes[:, 1::2] << 4).view(torch.float4_e2m1fn_x2)
     size = (codes & 7).to(torch.int8)

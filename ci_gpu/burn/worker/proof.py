@@ -14,12 +14,12 @@ class WrongResultError(Exception):
 
 
 def bits(tensor: Tensor) -> Tensor:
-    """So that a NaN equals itself, and no two different patterns are equal."""
+    """Views the values as integers, so that a NaN equals itself, and no two different patterns are equal."""
     return tensor.view(_BITS[tensor.element_size()])
 
 
 def prove(product: Tensor, a: Tensor, b: Tensor, scale: int) -> None:
-    """That `product` is a @ b.T / scale**2, for whole `a` and `b`."""
+    """Raises WrongResultError unless `product` is a @ b.T / scale**2, for whole `a` and `b`."""
     if product.element_size() == 2:
         # Rounded sums cannot be proved. So prove a wide product, and round that once.
         wide = torch.zeros(product.shape, dtype=torch.float32, device=product.device)
@@ -48,7 +48,7 @@ def _require_equal(found: Tensor, expected: Tensor, otherwise: str) -> None:
 
 
 def _freivalds(product: Tensor, a: Tensor, b: Tensor) -> None:
-    """C r = A (B' r), modulo 2**64. With odd multipliers, no single wrong value can cancel."""
+    """Checks that C r = A (B' r), modulo 2**64. With odd multipliers, no single wrong value can cancel."""
     r = torch.randint(-(1 << 62), 1 << 62, (b.shape[0],), device=b.device) | 1
     expected = torch.zeros(a.shape[0], dtype=torch.int64, device=a.device)
     for part_a, part_b in zip(a.split(SLICE, 1), b.split(SLICE, 1)):

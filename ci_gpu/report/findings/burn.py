@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ci_gpu.burn.result import BurnResult
-from ci_gpu.burn.verdict import peaks
+from ci_gpu.burn.review import peaks
 from ci_gpu.model.findings import Finding, Level, worst
 from ci_gpu.model.report import BurnRow
 from ci_gpu.pipeline.run_state import Burned

@@ -8,9 +8,8 @@ from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus, is_excused
 from ci_gpu.gate.holders import Holder
-from ci_gpu.gate.selection import CUDA, ROCR
 from ci_gpu.model.findings import Fault, Finding, Level, Reason
-from ci_gpu.model.gpu import NVIDIA, DriverProcess
+from ci_gpu.model.gpu import DriverProcess
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.pipeline.run_state import VERIFY, RunState
 from ci_gpu.report import text
@@ -18,6 +17,7 @@ from ci_gpu.report.findings import evidence, remedies
 from ci_gpu.report.findings.health import health
 from ci_gpu.report.findings.kill import obstacle
 from ci_gpu.report.findings.naming import Names
+from ci_gpu.vendors import vendor_of
 
 
 class GateFindings:
@@ -118,7 +118,7 @@ class GateFindings:
     def _orphans(self, status: GpuStatus) -> Iterator[Finding]:
         """Memory under a number that is no process that we see."""
         ours = {pid for pid, _ in self._state.endings}  # still draining
-        driver_processes = tuple(each for each in status.unowned if each.size != 0 and each.number not in ours)
+        driver_processes = tuple(each for each in status.unowned if each.size != 0 and each.pid not in ours)
         whole = self._assessment.table.visibility.complete
         if not driver_processes or status.fault or (whole and status.crowding):
             return
@@ -136,7 +136,7 @@ class GateFindings:
     def _way_around(self, reason: str) -> str:
         assessment = self._assessment
         if reason == Reason.BUSY and assessment.runners > 1 and not assessment.selection.masked:
-            mask = CUDA if assessment.statuses[0].gpu.vendor == NVIDIA else ROCR
+            mask = vendor_of(assessment.statuses[0].gpu).mask_variable
             return f"Several runners share these GPUs: give each its own, with {mask} in its .env file."
         if assessment.fit and not assessment.enough and not assessment.selection.ambiguous:
             return f"To run on the other {len(assessment.fit)} meanwhile, set --min-gpus {len(assessment.fit)}."
@@ -145,9 +145,7 @@ class GateFindings:
 
 def _listed(driver_processes: tuple[DriverProcess, ...]) -> str:
     return (
-        f" (the driver says pid {text.some([str(each.number) for each in driver_processes])})"
-        if driver_processes
-        else ""
+        f" (the driver says pid {text.some([str(each.pid) for each in driver_processes])})" if driver_processes else ""
     )
 
 

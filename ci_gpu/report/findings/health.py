@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ci_gpu.gate.fitness import GpuStatus
-from ci_gpu.gate.health import CHECKS, FAIL, PASS, SKIP, WARN, CheckResult
+from ci_gpu.gate.health import FAIL, PASS, SKIP, WARN, CheckResult, in_report_order
 from ci_gpu.model.findings import Finding, Level
 
 
@@ -14,7 +14,7 @@ def health(statuses: Sequence[GpuStatus], level: Level, way_around: str) -> Iter
     for status in statuses:
         for result in status.health:
             shared.setdefault(result, []).append(status.gpu.id)
-    for result in sorted(shared, key=lambda each: list(CHECKS).index(each.check)):
+    for result in in_report_order(shared, [status.gpu for status in statuses]):
         ids = ",".join(shared[result])
         gpus = f"GPU {ids}" if len(shared[result]) == 1 else f"GPUs {ids}"
         name = result.check if len(shared[result]) == len(statuses) else f"{result.check} on {gpus}"

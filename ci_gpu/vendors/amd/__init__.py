@@ -1,1 +1,56 @@
 """AMD GPUs, read from sysfs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ci_gpu.model.gpu import AMD, Inventory
+from ci_gpu.vendors.nvidia import CUDA
+from ci_gpu.vendors.protocol import Masks, Vendor
+
+if TYPE_CHECKING:
+    from ci_gpu.model.process import Process
+    from ci_gpu.vendors.checks import Check
+
+ROCR, HIP = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+KFD_FILE = "/dev/kfd"
+# Beside another vendor's cards, a GPU with less memory than this is the processor's display chip.
+DISPLAY_CHIP_BYTES = 4 << 30
+
+
+class Amd(Vendor):
+    """The amdgpu driver shows all that we need in sysfs, so ROCm need not be installed."""
+
+    name, pci_id = AMD, "0x1002"
+    control_files = compute_files = (KFD_FILE,)
+    mask_variable, mask_variables = ROCR, (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
+    always_gives_host_pids = True
+
+    def preload(self) -> None:
+        import_module(".inventory", __name__)
+
+    def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
+        from ci_gpu.vendors.amd.inventory import read
+
+        return read(on_bus, skip=skip)
+
+    def is_bystander(self, inventory: Inventory) -> bool:
+        computes = any(gpu.total is None or gpu.total >= DISPLAY_CHIP_BYTES for gpu in inventory.gpus)
+        return bool(inventory.fault) or not computes
+
+    @property
+    def checks(self) -> Sequence[Check[Any]]:
+        from ci_gpu.vendors.amd.checks import CHECKS
+
+        return CHECKS
+
+    @property
+    def masks(self) -> Masks:
+        from ci_gpu.vendors.amd import masks
+
+        return masks
+
+    def maps_memory(self, process: Process) -> bool:
+        return any("renderD" in file for file in process.mapped)

@@ -1,4 +1,4 @@
-"""AMD GPUs, from sysfs. Never opens /dev/kfd, which would make us a GPU process."""
+"""AMD GPUs, from sysfs. It never opens /dev/kfd, which would make us a GPU process."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections import Counter
 from collections.abc import Collection
 
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import AMD, KFD_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import AMD, DriverProcess, Gpu, Inventory
 from ci_gpu.util.files import list_or_empty, read_or_empty, read_text
 from ci_gpu.vendors import bus
-from ci_gpu.vendors.amd import readings as amd_readings
+from ci_gpu.vendors.amd import KFD_FILE
+from ci_gpu.vendors.amd.checks import CHECKS
+from ci_gpu.vendors.amd.probe import Probe
+from ci_gpu.vendors.checks import take_readings
 
 KFD = "/sys/class/kfd/kfd"
 NO_DRIVER = Fault(
@@ -24,12 +27,13 @@ NO_KFD = Fault(
 
 
 def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inventory:
+    """Describes each GPU in KFD's topology. `on_bus` has the PCI addresses of AMD's cards."""
     nodes = _nodes(root)
     if not nodes:
         return Inventory(fault=NO_DRIVER if on_bus else None)
     driver = read_or_empty(f"{root}/sys/module/amdgpu/version") or f"in Linux {os.uname().release}"
     cards = Counter(_card(facts) for _, facts in nodes if isinstance(facts, dict))
-    gpus, watchers = [], set(_numbers(f"{root}{KFD}/proc"))
+    gpus, watchers = [], set(_numbered(f"{root}{KFD}/proc"))
     health: dict[str, dict[str, object]] = {}
     for number, (folder, facts) in enumerate(nodes):
         gpu = Gpu(AMD, number, driver=driver)
@@ -41,14 +45,15 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
             gpu = _describe(gpu, folder, facts, cards[_card(facts)] > 1, on_bus, root)
         if gpu.present and not gpu.fault:  # partitions share their card's health
             if gpu.address not in health:
-                health[gpu.address] = amd_readings.read(f"{root}/sys/bus/pci/devices/{gpu.address}", gpu.address, skip)
+                health[gpu.address] = take_readings(CHECKS, Probe(gpu.address, root).take, skip)
             gpu = gpu._replace(readings=health[gpu.address])
         gpus.append(gpu)
-        watchers -= {driver_process.number for driver_process in gpu.driver_processes}
-    return Inventory(tuple(gpus), None if bus.has_control_file(AMD, root) else NO_KFD, frozenset(watchers))
+        watchers -= {driver_process.pid for driver_process in gpu.driver_processes}
+    return Inventory(tuple(gpus), None if os.path.exists(root + KFD_FILE) else NO_KFD, frozenset(watchers))
 
 
-def _numbers(folder: str) -> list[int]:
+def _numbered(folder: str) -> list[int]:
+    """Lists the entries that are named by an integer, as topology nodes and driver PIDs are."""
     return sorted(int(name) for name in list_or_empty(folder) if name.isdecimal())
 
 
@@ -57,9 +62,9 @@ def _properties(path: str) -> dict[str, int]:
 
 
 def _nodes(root: str) -> list[tuple[str, dict[str, int] | Exception]]:
-    """The topology's GPU nodes in order, each with its properties or what kept us from them."""
+    """Gives the topology's GPU nodes in order, each with its properties or what kept us from them."""
     found: list[tuple[str, dict[str, int] | Exception]] = []
-    for number in _numbers(f"{root}{KFD}/topology/nodes"):
+    for number in _numbered(f"{root}{KFD}/topology/nodes"):
         folder = f"{root}{KFD}/topology/nodes/{number}"
         try:
             facts = _properties(f"{folder}/properties")
@@ -71,11 +76,12 @@ def _nodes(root: str) -> list[tuple[str, dict[str, int] | Exception]]:
 
 
 def _card(facts: dict[str, int]) -> tuple[int, int, int]:
-    """What the partitions of one card share. They count up the PCI function, the low three bits."""
+    """Gives what the partitions of one card share. They count up the PCI function, the low three bits."""
     return facts.get("unique_id", 0), facts.get("domain", 0), facts.get("location_id", 0) >> 3
 
 
 def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus: list[str], root: str) -> Gpu:
+    """Adds the GPU's names, memory and driver processes. `shared` says that its card has other GPUs."""
     unique, domain, slot = _card(facts)
     stem = f"{domain:04x}:{slot >> 5:02x}:{slot & 31:02x}"
     address = f"{stem}.{facts.get('location_id', 0) & 7}"
@@ -100,7 +106,7 @@ def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus
             has_id = os.path.exists(f"{folder}/gpu_id")
             return gpu._replace(driver_processes=_driver_processes(folder, root) if has_id else ())
         gpu = gpu._replace(total=_bank_size(folder))
-        os.listdir(f"{root}{KFD}/proc")  # the sum is our only figure, so it must not be 0 for want of books
+        os.listdir(f"{root}{KFD}/proc")  # The sum is our only figure, so an unreadable process list must not give 0.
         driver_processes = _driver_processes(folder, root)
         whole = 0 if partitioned else int(read_or_empty(f"{device}/mem_info_vram_used") or 0)
         return gpu._replace(
@@ -112,6 +118,7 @@ def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus
 
 
 def _card_total(device: str) -> int:
+    """Gives the size of the card's memory, or 0 if the driver has no such figure."""
     try:
         return int(read_text(f"{device}/mem_info_vram_total"))
     except FileNotFoundError:
@@ -128,7 +135,7 @@ def _driver_processes(folder: str, root: str) -> tuple[DriverProcess, ...]:
     """Every process has a file for every GPU; it uses those where it has memory or a queue."""
     gpu_id = read_text(f"{folder}/gpu_id")
     found = []
-    for pid in _numbers(f"{root}{KFD}/proc"):
+    for pid in _numbered(f"{root}{KFD}/proc"):
         entry = f"{root}{KFD}/proc/{pid}"
         try:
             size = int(read_text(f"{entry}/vram_{gpu_id}"))

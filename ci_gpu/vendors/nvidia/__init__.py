@@ -1,1 +1,66 @@
 """NVIDIA GPUs, read through NVML."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ci_gpu.model.gpu import NVIDIA, Inventory
+from ci_gpu.vendors.protocol import Masks, Vendor
+
+if TYPE_CHECKING:
+    from ci_gpu.model.process import Process
+    from ci_gpu.vendors.checks import Check
+
+CUDA = "CUDA_VISIBLE_DEVICES"
+UVM_FILE = "/dev/nvidia-uvm"
+WSL_FILE = "/dev/dxg"
+
+
+class Nvidia(Vendor):
+    """Importing pynvml takes 15 ms, so only the worker process does it, and only on a host with this driver."""
+
+    name, pci_id = NVIDIA, "0x10de"
+    control_files = ("/dev/nvidiactl", UVM_FILE, WSL_FILE)
+    is_slow = True
+    mask_variable, mask_variables, masks_by_uuid = CUDA, (CUDA,), True
+    compute_files, opaque_files = (UVM_FILE, WSL_FILE), (WSL_FILE,)
+
+    def preload(self) -> None:
+        import_module(".listing", __name__)
+        if self.has_control_file():
+            import_module(".inventory", __name__)
+
+    def sketch(self, on_bus: list[str]) -> Inventory | None:
+        """Gives None on a host that shows no sign of NVIDIA."""
+        from ci_gpu.vendors.nvidia.listing import read
+
+        listed = read()
+        return Inventory(tuple(listed)) if listed or on_bus or self.has_control_file() else None
+
+    def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
+        if sketch is None:
+            return Inventory()
+        from ci_gpu.vendors.nvidia.inventory import read
+
+        return read(sketch.gpus, skip)
+
+    def is_bystander(self, inventory: Inventory) -> bool:
+        """A card whose driver was never set up is not there for jobs."""
+        return bool(inventory.fault) and not self.has_control_file()
+
+    @property
+    def checks(self) -> Sequence[Check[Any]]:
+        from ci_gpu.vendors.nvidia.checks import CHECKS
+
+        return CHECKS
+
+    @property
+    def masks(self) -> Masks:
+        from ci_gpu.vendors.nvidia import masks
+
+        return masks
+
+    def has_context(self, process: Process) -> bool:
+        return UVM_FILE in process.mapped

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
 import pynvml
 
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import NVIDIA, WSL_FILE, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import NVIDIA, DriverProcess, Gpu, Inventory
 from ci_gpu.vendors import bus
-from ci_gpu.vendors.nvidia import readings as nvidia_readings
+from ci_gpu.vendors.checks import take_readings
+from ci_gpu.vendors.nvidia import WSL_FILE
+from ci_gpu.vendors.nvidia.checks import CHECKS
 from ci_gpu.vendors.nvidia.nvml import UNAVAILABLE, UNSUPPORTED, attempt, fault_of
+from ci_gpu.vendors.nvidia.probe import Probe, begin_poll
 
 NO_INSTANCES = Fault(
     "MIG is on, and the job sees no instance",
@@ -40,15 +43,15 @@ def _start() -> str:
     return attempt(pynvml.nvmlSystemGetDriverVersion) or ""
 
 
-def read(listed: list[Gpu], skip: Collection[str]) -> Inventory:
-    """`listed` is the kernel module's list, which names the GPUs that NVML cannot."""
+def read(listed: Sequence[Gpu], skip: Collection[str]) -> Inventory:
+    """Asks NVML about every GPU. `listed` is the kernel module's list, which names the GPUs that NVML cannot."""
     try:
         driver, count = _start(), pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         return Inventory(tuple(listed), fault_of(error))
     if not count:
         return Inventory(fault=NO_GPUS)
-    nvidia_readings.begin_scan()
+    begin_poll()
     # NVML leaves out the GPUs that a container was not given.
     same = next((gpus for gpus in (listed, [g for g in listed if g.present]) if len(gpus) == count), None)
     known = same or [Gpu(NVIDIA, number) for number in range(count)]
@@ -60,12 +63,12 @@ def read(listed: list[Gpu], skip: Collection[str]) -> Inventory:
 
 
 def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
-    """The GPU, or its MIG instances."""
+    """Describes the GPU, or each of its MIG instances."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
         gpu = _identify(gpu, handle)
         if gpu.present:
-            gpu = gpu._replace(readings=nvidia_readings.read(handle, gpu.address, skip))
+            gpu = gpu._replace(readings=take_readings(CHECKS, Probe(handle, gpu.address).take, skip))
         instances = _instances(handle)
         if instances is None:
             return [_measure(gpu, handle)]
@@ -75,6 +78,7 @@ def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
 
 
 def _identify(gpu: Gpu, handle: Any) -> Gpu:
+    """Adds the names that NVML has for the GPU, and whether the job may open it."""
     minor = attempt(pynvml.nvmlDeviceGetMinorNumber, handle)
     pci = attempt(pynvml.nvmlDeviceGetPciInfo, handle)
     file = gpu.file if minor is None else f"/dev/nvidia{minor}"
@@ -90,7 +94,7 @@ def _identify(gpu: Gpu, handle: Any) -> Gpu:
 
 
 def _instances(handle: Any) -> list[tuple[int, Any]] | None:
-    """None when the GPU is not split, or the driver cannot list the parts."""
+    """Gives each MIG instance's index and handle, or None when the GPU is not split, or they cannot be listed."""
     mode = attempt(pynvml.nvmlDeviceGetMigMode, handle)
     most = attempt(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) if mode and mode[0] else None
     if most is None:
@@ -110,6 +114,7 @@ def _instance(parent: Gpu, number: int, handle: Any) -> Gpu:
 
 
 def _measure(gpu: Gpu, handle: Any) -> Gpu:
+    """Adds the GPU's memory figures and its driver processes."""
     driver_processes = _driver_processes(handle)
     gpu = gpu._replace(driver_processes=driver_processes or ())
     # Version 1 counts the driver's own reserve as used, so it is only for drivers that lack version 2.
@@ -130,7 +135,7 @@ def _measure(gpu: Gpu, handle: Any) -> Gpu:
 
 
 def _driver_processes(handle: Any) -> tuple[DriverProcess, ...] | None:
-    """None when the driver has no list of compute processes."""
+    """Merges the driver's process lists. It gives None when the driver has no list of compute processes."""
     lists = [_processes(handle, kind) for kind in ("Compute", "Graphics", "MPSCompute")]
     sizes: dict[int, int] = {}
     for entry in (entry for entries in lists for entry in entries or ()):

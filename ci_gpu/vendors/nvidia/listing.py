@@ -12,7 +12,7 @@ FOLDER = "/proc/driver/nvidia/gpus"
 
 
 def read() -> list[Gpu]:
-    """In bus order, which is NVML's."""
+    """Lists the GPUs in bus order, which is NVML's."""
     gpus = []
     for number, address in enumerate(list_or_empty(FOLDER)):
         facts = dict(re.findall(r"(?m)^([\w ]+):[ \t]*(.*)$", read_or_empty(f"{FOLDER}/{address}/information")))

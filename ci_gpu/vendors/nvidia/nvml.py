@@ -50,6 +50,7 @@ _FAULTS = {
 
 
 def fault_of(error: Any) -> Fault:
+    """Says what an NVML error means, and what to do about it."""
     unknown = Fault(
         f"NVML answers with error {error.value} ({error})",
         "A container may have lost its access to the devices: restart it. Otherwise reboot the host.",
@@ -60,7 +61,7 @@ def fault_of(error: Any) -> Fault:
 
 
 def attempt(function: Callable[..., Any], *arguments: object, unless: tuple[int, ...] = UNAVAILABLE) -> Any:
-    """The answer, or None after one of the errors in `unless`."""
+    """Calls the function, and gives its answer, or None after one of the errors in `unless`."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:

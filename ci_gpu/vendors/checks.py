@@ -1,0 +1,88 @@
+"""What a health check is, and the readings and rules that vendors share.
+
+A false alarm takes a good machine out, so history and applications' errors never fail a GPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.model.gpu import Gpu, Unread
+
+Probe = TypeVar("Probe")
+Reading = TypeVar("Reading")
+
+PASS, WARN, FAIL, SKIP = "pass", "warn", "fail", "skip"
+NOT_SUPPORTED, NO_PERMISSION = Unread("not supported"), Unread("no permission")
+
+RESET = "Reset the GPU, or reboot the host."
+REPLACE = "Have the card replaced."
+COOL = "Check the host's cooling and power supply."
+
+
+class CheckResult(NamedTuple):
+    """This is what one check says of one GPU. The gate fills in the check's name."""
+
+    state: str
+    cause: str
+    remedy: str = ""
+    check: str = ""
+    reason: Reason = Reason.HARDWARE
+
+
+class Check(Generic[Probe]):
+    """A health check takes a reading in the driver's worker process, and judges it in the main one.
+
+    `read` is given the vendor's probe of one card, which turns the driver's errors into `Unread`. Its answer is
+    pickled into `Gpu.readings`. `judge` is a pure function, and never sees an `Unread`. Without one, the reading is
+    only kept. `after_burn` compares the GPU before and after a burn, and its fault replaces the check's own failure.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[Probe], Reading | Unread],
+        judge: Callable[[Reading], CheckResult] | None,
+        after_burn: Callable[[Gpu, Gpu], Fault | None] | None = None,
+    ) -> None:
+        self.name, self.after_burn = name, after_burn
+        self.read: Callable[[Probe], object] = read
+        self.judge: Callable[[Any], CheckResult] | None = judge
+
+
+def take_readings(
+    checks: Iterable[Check[Probe]], take: Callable[[Callable[[Probe], object]], object], skip: Collection[str]
+) -> dict[str, object]:
+    """Gives the value of `Gpu.readings`. `take` runs one check's reader on a card."""
+    return {check.name: take(check.read) for check in checks if check.name not in skip}
+
+
+class Sensor(NamedTuple):
+    """A sensor gives its temperature and the card's own limit for it, in degrees Celsius."""
+
+    name: str
+    degrees: int
+    limit: int
+
+
+class Temperatures(NamedTuple):
+    sensors: tuple[Sensor, ...]
+
+
+class Power(NamedTuple):
+    watts: int
+
+
+def temperature(reading: Temperatures) -> CheckResult:
+    for name, degrees, limit in reading.sensors:
+        if degrees >= limit:
+            return CheckResult(FAIL, f"its {name} temperature is {degrees} C, and the card's limit is {limit} C", COOL)
+    return CheckResult(PASS, "below the card's own limit")
+
+
+def retired_pages(pending: bool) -> CheckResult:
+    if pending:
+        return CheckResult(FAIL, "a bad memory page is pending its retirement", RESET)
+    return CheckResult(PASS, "no retirement is pending")

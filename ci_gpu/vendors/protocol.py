@@ -1,0 +1,97 @@
+"""What the rest of the tool asks of a GPU vendor."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ci_gpu.model.gpu import Gpu, Inventory
+
+if TYPE_CHECKING:
+    from ci_gpu.model.process import Process
+    from ci_gpu.vendors.checks import Check
+    from ci_gpu.vendors.masks import GpuSelection, Mask
+
+
+class Masks(Protocol):
+    """A vendor's `masks` module reads and writes the variables that confine a job to some of its GPUs."""
+
+    def select(self, gpus: Sequence[Gpu], environ: Mapping[str, str]) -> GpuSelection:
+        """Gives those of the vendor's GPUs that its runtime would show the job. The last mask names all of `gpus`."""
+
+    def companions(self, variable: str, items: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+        """Gives the other variables that must change when `variable` is set to `items`."""
+
+    def pin(self, gpus: Sequence[Gpu], inventory: Inventory, every: Mask) -> dict[str, str]:
+        """Gives the variables that confine a process with no other mask to `gpus`. `every` is `select`'s last mask."""
+
+
+class Vendor(ABC):
+    """A vendor states its facts here, and imports the rest of its folder only when that is asked for.
+
+    Every run imports every vendor's class, but pays only for the vendor whose GPUs it has.
+    """
+
+    name: str  # as in `Gpu.vendor` and in reports
+    pci_id: str  # as in a PCI device's `vendor` file
+
+    # The inventory. These methods run only in the driver's worker process, so they may hang or crash.
+
+    control_files: tuple[str, ...]  # device files that lead to the driver rather than to one GPU
+    is_slow = False  # A slow driver is asked last, so that the other vendors' GPUs are known if it hangs.
+
+    def has_control_file(self, root: str = "") -> bool:
+        return any(os.path.exists(root + file) for file in self.control_files)
+
+    @abstractmethod
+    def preload(self) -> None:
+        """Imports what `read` will need on this host. It must not touch the driver."""
+
+    def sketch(self, on_bus: list[str]) -> Inventory | None:
+        """Gives what is known without asking the driver. A report names these GPUs if `read` then hangs."""
+        return None
+
+    @abstractmethod
+    def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
+        """Gives the vendor's GPUs, numbered from 0, with a reading for each check that is not in `skip`.
+
+        It is called on every host, with the PCI addresses of the vendor's GPUs. The answer is pickled.
+        """
+
+    @abstractmethod
+    def is_bystander(self, inventory: Inventory) -> bool:
+        """Says whether these GPUs are of no use to jobs on a host that also has another vendor's."""
+
+    # Health.
+
+    @property
+    @abstractmethod
+    def checks(self) -> Sequence[Check[Any]]:
+        """The health checks come in the order of a report. Importing them must not load the driver's library."""
+
+    # Masks.
+
+    mask_variable: str  # the one to advise
+    mask_variables: tuple[str, ...]  # all that the runtime reads
+    masks_by_uuid = False  # whether the masks that we write name GPUs by UUID alone
+
+    @property
+    @abstractmethod
+    def masks(self) -> Masks:
+        """The module that reads and writes the vendor's masks is imported here."""
+
+    # Signs that a process uses a GPU.
+
+    always_gives_host_pids = False  # even to a caller in another PID namespace
+    compute_files: tuple[str, ...] = ()  # A process that computes has one open, but so have some monitors.
+    opaque_files: tuple[str, ...] = ()  # With one of these open, a process may hold memory and show no other sign.
+
+    def has_context(self, process: Process) -> bool:
+        """Says whether the process is seen to have a compute context."""
+        return False
+
+    def maps_memory(self, process: Process) -> bool:
+        """Says whether the process is seen to have a GPU's memory mapped."""
+        return self.has_context(process)
