@@ -8,7 +8,7 @@ branding:
 inputs:
   command:
     description: >-
-      `run` cleans, then gates. `clean` only cleans, `preflight` only gates, and `status` only looks.
+      `run` cleans, then gates. `clean` only cleans, `preflight` only gates, and `status` only reports.
     default: run
   python:
     description: >-
@@ -19,147 +19,104 @@ inputs:
       A secret token that may manage this runner's labels, for `quarantine-label`. GITHUB_TOKEN may not.
 
   # The options have no `default:`, since it would mask a GPU_HYGIENE_<NAME> variable set by the job or the runner.
+  # Start of what scripts/options.py writes.
   scope:
-    description: >-
-      What may be ended. `stale` (the default): what finished CI jobs left. `all`: also people's and services' processes.
+    description: "End only what finished CI jobs left (stale), or people's and services' GPU work too (all). The default is stale."
   protect:
-    description: >-
-      Never end a process whose command line matches, nor its descendants. Regular expressions, parted by commas or lines.
+    description: "Never end a matching process or container, nor its descendants. Its memory does not count. This adds to GPU_HYGIENE_PROTECT."
   leftover:
-    description: >-
-      Also judge matching processes and containers that hold no GPU, or whose title hides their environment.
-  after-job:
-    description: >-
-      `true` when this job's work is over: its own processes are then leftovers, reported as its leaks.
-  dry-run:
-    description: >-
-      `true` to say what would be ended, and end nothing.
-  term-grace:
-    description: >-
-      Seconds, at most, to wait after SIGTERM. Default 3.
-  kill-wait:
-    description: >-
-      Seconds, at most, to wait after SIGKILL. Default 5.
-  release-timeout:
-    description: >-
-      Seconds, at most, for GPU memory to come back. Default 120.
-  wait-busy:
-    description: >-
-      Seconds, at most, for a spared process to free a GPU. Default 0.
-  driver-timeout:
-    description: >-
-      Seconds, at most, for the driver to answer. Default 90.
-  max-used-mib:
-    description: >-
-      Memory that others may hold on a fit GPU, in MiB. Default 500.
-  max-used-percent:
-    description: >-
-      Memory that others may hold on a fit GPU, as a percentage of its total.
-  min-gpus:
-    description: >-
-      Pass when this many GPUs are fit, and limit later steps to the fit ones. By default all must be fit.
-  if-no-gpu:
-    description: >-
-      On a machine with no GPU hardware, `fail` (the default) or `skip`. A dead driver fails either way.
-  warn-only:
-    description: >-
-      `true` to report, but never fail the step for an unfit runner.
-  devices:
-    description: >-
-      The GPUs to look after, as indices, UUIDs or renderD names. By default, those visible to the job.
-  exclude:
-    description: >-
-      GPUs to leave alone, written as for `devices`.
-  remove-containers:
-    description: >-
-      `true` to also remove an ended job's container, which frees its name. Volumes stay.
+    description: "Also judge matching processes and containers that hold no GPU, or whose title hides their environment. Only a leftover among them is ended."
   sudo:
-    description: >-
-      `true` to look and signal as root, through `sudo -n`.
+    description: "Scan and signal as root, through `sudo -n`. Set it to `true` or `false`."
+  after-job:
+    description: "This job's work is over, so its own processes are leftovers, reported as leaks. Set it to `true` or `false`."
+  dry-run:
+    description: "Say what would be ended. Nothing is ended, awaited or exported, so a leftover on a GPU fails the gate. Set it to `true` or `false`."
+  term-grace:
+    description: "The longest wait after SIGTERM. The default is 3."
+  kill-wait:
+    description: "The longest wait after SIGKILL. The default is 5."
+  wait-busy:
+    description: "The longest wait for a spared process to free a GPU."
+  remove-containers:
+    description: "Also remove an ended job's container, running or stopped, to free its name. Its volumes stay. Set it to `true` or `false`."
   sweep-shm:
-    description: >-
-      `true` to also delete other generated files in /dev/shm that nobody uses.
-  port:
-    description: >-
-      TCP ports that must be free. A leftover that listens on one is ended.
+    description: "Also delete other generated files in /dev/shm that nobody uses. Set it to `true` or `false`."
+  devices:
+    description: "Select these GPUs, in place of the job's own: indices, ranges (0-3), MIG instances (0:1), UUIDs or their prefixes, renderD names, or all."
+  exclude:
+    description: "Leave out these GPUs, written the same way."
+  if-no-gpu:
+    description: "Whether to pass a machine with no GPU hardware. A dead driver fails either way. The default is fail."
   skip-check:
-    description: >-
-      Health checks to turn off, by name.
+    description: "Turn a health check off."
+  driver-timeout:
+    description: "The longest wait for the driver to answer. Once it has hung, it is not asked again. The default is 90."
+  release-timeout:
+    description: "The longest wait for memory to come back, after a cleaning or a burn. Unless this is given, a cleaning's wait ends sooner when none does. The default is 120."
+  max-used-mib:
+    description: "The most memory in use on a fit GPU, not counting this job's own or protected processes. If no limit is given, it is 500 MiB."
+  max-used-percent:
+    description: "The same limit, as a share of the GPU's memory. If both limits are given, both apply."
+  min-gpus:
+    description: "Pass when N GPUs are fit, and export those as the job's mask. By default all must be fit."
+  port:
+    description: "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU."
   runner-dir:
-    description: >-
-      The runner's folder, for quarantine. By default, that of the runner which has this job.
+    description: "A runner's folder. By default it is this job's runner's or, for hooks, the working folder."
   quarantine-label:
-    description: >-
-      On a fault that the next job would meet too, take this label off the runner. Needs a token.
+    description: "On a lasting fault, take this label off the runner."
   token-file:
-    description: >-
-      A file with the token for `quarantine-label`.
+    description: "A file with the GitHub token for that. Or set GPU_HYGIENE_GITHUB_TOKEN."
   webhook-file:
-    description: >-
-      A file with the URL of a Slack-compatible webhook, which is told of such faults.
+    description: "A file with the URL of a webhook that is told of lasting faults. Or set GPU_HYGIENE_WEBHOOK_URL."
   on-unhealthy:
-    description: >-
-      A shell command to run on such a fault, before one more look.
+    description: "On a lasting fault, run this in sh, and then check once more."
   on-unhealthy-timeout:
-    description: >-
-      Seconds, at most, for that command. Default 120.
-  metrics:
-    description: >-
-      Where to write a Prometheus textfile.
+    description: "The longest wait for that command. The default is 120."
   burn:
-    description: >-
-      Seconds for which to burn the fit GPUs after the gate. Needs PyTorch in the Python that `python` names.
-  cpu:
-    description: >-
-      `true` to burn the CPU instead, as a self-test.
+    description: "After the gate, burn the fit GPUs for this long."
   stagger-seconds:
-    description: >-
-      Start each GPU this long after the one before. All end together.
+    description: "Start each GPU this long after the one before. All end together."
   size-mb:
-    description: >-
-      MiB of memory to test in the burn. By default, 95% of what is free, less a reserve.
+    description: "The memory to test. By default, or with 0, it is 95% of what is free, less 1 GiB."
   precision:
-    description: >-
-      Burn in this precision alone.
+    description: "Burn in one of int8, fp4, fp8, bf16, fp16, tf32, fp32, fp64, or mixed for all in turns."
   precision-plan:
-    description: >-
-      Burn in these precisions, in turn. By default, all that a GPU has.
+    description: "Burn in several of those, one after another. By default, in all that the GPU has."
   precision-plan-seconds:
-    description: >-
-      Seconds for each entry of `precision-plan`. By default, equal shares.
+    description: "The time for each entry of the plan, in place of the total. By default they get equal shares."
   min-tflops:
-    description: >-
-      The least speed in the burn: as `bf16=600`, or a number for the fastest precision.
+    description: "The least speed, as in `bf16=600 fp8=1100`, or one number for the fastest precision."
   all-reduce:
-    description: >-
-      `true` to end the burn with a verified all-reduce across the GPUs.
+    description: "End the burn with a verified all-reduce across the GPUs. Set it to `true` or `false`."
+  cpu:
+    description: "Run the same worker and checks on the CPU instead, as a self-test. Set it to `true` or `false`."
   hosts:
-    description: >-
-      Check these hosts over ssh, and not this one. Names, user@host, and ranges like `gpu[01-64]`.
+    description: "Check these hosts over ssh, and not this one: user@host, gpu[01-64]."
   hosts-file:
-    description: >-
-      A file with more hosts, such as an MPI host file.
+    description: "A file with more hosts, such as an MPI host file."
   min-hosts:
-    description: >-
-      Pass when this many hosts are fit. By default all must be.
+    description: "Pass when N hosts are fit. By default all must be fit."
   fanout:
-    description: >-
-      Hosts to visit at a time. Default 64.
+    description: "The most hosts at a time. The limit on open files may lower it. The default is 64."
   connect-timeout:
-    description: >-
-      Seconds, at most, for a host to let us in. Default 15.
+    description: "The longest wait for a host to accept the login. The default is 15."
   remote-python:
-    description: >-
-      The Python to use on those hosts. Default `python3`.
+    description: "The Python to use on the hosts. The default is python3."
+  warn-only:
+    description: "Report, but exit 0, as when rolling the tool out. Leftovers are still ended. Set it to `true` or `false`."
   junit:
-    description: >-
-      Where to write the JUnit report. By default, a new file in the runner's temp folder.
+    description: "Write a JUnit XML report."
   json:
-    description: >-
-      Where to write the JSON report. By default, a new file in the runner's temp folder.
+    description: "Write a JSON report."
+  metrics:
+    description: "Write a Prometheus textfile."
   full-details:
-    description: >-
-      `true` to show whole command lines and other repositories' names. Known secret shapes stay masked.
+    description: "Show whole command lines, with known shapes of secrets masked, and other repositories' names. Set it to `true` or `false`."
+  debug:
+    description: "Also show each reading, each rule's answer for each holder, each signal, and a crash's traceback. Set it to `true` or `false`."
+  # End of what scripts/options.py writes.
 
 outputs:
   status:
@@ -209,38 +166,36 @@ runs:
       env:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
+        # Start of what scripts/options.py writes.
         INPUT_SCOPE: ${{ inputs.scope }}
         INPUT_PROTECT: ${{ inputs.protect }}
         INPUT_LEFTOVER: ${{ inputs.leftover }}
+        INPUT_SUDO: ${{ inputs.sudo }}
         INPUT_AFTER_JOB: ${{ inputs.after-job }}
         INPUT_DRY_RUN: ${{ inputs.dry-run }}
         INPUT_TERM_GRACE: ${{ inputs.term-grace }}
         INPUT_KILL_WAIT: ${{ inputs.kill-wait }}
-        INPUT_RELEASE_TIMEOUT: ${{ inputs.release-timeout }}
         INPUT_WAIT_BUSY: ${{ inputs.wait-busy }}
+        INPUT_REMOVE_CONTAINERS: ${{ inputs.remove-containers }}
+        INPUT_SWEEP_SHM: ${{ inputs.sweep-shm }}
+        INPUT_DEVICES: ${{ inputs.devices }}
+        INPUT_EXCLUDE: ${{ inputs.exclude }}
+        INPUT_IF_NO_GPU: ${{ inputs.if-no-gpu }}
+        INPUT_SKIP_CHECK: ${{ inputs.skip-check }}
         INPUT_DRIVER_TIMEOUT: ${{ inputs.driver-timeout }}
+        INPUT_RELEASE_TIMEOUT: ${{ inputs.release-timeout }}
         INPUT_MAX_USED_MIB: ${{ inputs.max-used-mib }}
         INPUT_MAX_USED_PERCENT: ${{ inputs.max-used-percent }}
         INPUT_MIN_GPUS: ${{ inputs.min-gpus }}
-        INPUT_IF_NO_GPU: ${{ inputs.if-no-gpu }}
-        INPUT_WARN_ONLY: ${{ inputs.warn-only }}
-        INPUT_DEVICES: ${{ inputs.devices }}
-        INPUT_EXCLUDE: ${{ inputs.exclude }}
-        INPUT_REMOVE_CONTAINERS: ${{ inputs.remove-containers }}
-        INPUT_SUDO: ${{ inputs.sudo }}
-        INPUT_SWEEP_SHM: ${{ inputs.sweep-shm }}
         INPUT_PORT: ${{ inputs.port }}
-        INPUT_SKIP_CHECK: ${{ inputs.skip-check }}
         INPUT_RUNNER_DIR: ${{ inputs.runner-dir }}
         INPUT_QUARANTINE_LABEL: ${{ inputs.quarantine-label }}
         INPUT_TOKEN_FILE: ${{ inputs.token-file }}
         INPUT_WEBHOOK_FILE: ${{ inputs.webhook-file }}
         INPUT_ON_UNHEALTHY: ${{ inputs.on-unhealthy }}
         INPUT_ON_UNHEALTHY_TIMEOUT: ${{ inputs.on-unhealthy-timeout }}
-        INPUT_METRICS: ${{ inputs.metrics }}
-        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
         INPUT_BURN: ${{ inputs.burn }}
-        INPUT_CPU: ${{ inputs.cpu }}
         INPUT_STAGGER_SECONDS: ${{ inputs.stagger-seconds }}
         INPUT_SIZE_MB: ${{ inputs.size-mb }}
         INPUT_PRECISION: ${{ inputs.precision }}
@@ -248,12 +203,17 @@ runs:
         INPUT_PRECISION_PLAN_SECONDS: ${{ inputs.precision-plan-seconds }}
         INPUT_MIN_TFLOPS: ${{ inputs.min-tflops }}
         INPUT_ALL_REDUCE: ${{ inputs.all-reduce }}
+        INPUT_CPU: ${{ inputs.cpu }}
         INPUT_HOSTS: ${{ inputs.hosts }}
         INPUT_HOSTS_FILE: ${{ inputs.hosts-file }}
         INPUT_MIN_HOSTS: ${{ inputs.min-hosts }}
         INPUT_FANOUT: ${{ inputs.fanout }}
         INPUT_CONNECT_TIMEOUT: ${{ inputs.connect-timeout }}
         INPUT_REMOTE_PYTHON: ${{ inputs.remote-python }}
+        INPUT_WARN_ONLY: ${{ inputs.warn-only }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
+        INPUT_METRICS: ${{ inputs.metrics }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}
+        INPUT_DEBUG: ${{ inputs.debug }}
+        # End of what scripts/options.py writes.

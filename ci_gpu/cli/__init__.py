@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ci_gpu.config import credentials
 from ci_gpu.config.commands import COMMANDS
-from ci_gpu.util.cancelling import EXIT_STATUS
+from ci_gpu.util.errors import CANCELLED_EXIT_STATUS
 
 
 def main() -> NoReturn:
@@ -24,7 +24,7 @@ def main() -> NoReturn:
 
         status = invoke(sys.argv[1:], prefetch)
     except KeyboardInterrupt:
-        status = EXIT_STATUS
+        status = CANCELLED_EXIT_STATUS
     finally:
         if prefetch:
             prefetch.close()

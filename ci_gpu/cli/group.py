@@ -12,8 +12,7 @@ from ci_gpu.config.commands import COMMANDS
 from ci_gpu.pipeline.prefetch import Prefetch
 from ci_gpu.report import redact
 from ci_gpu.report.formats import console
-from ci_gpu.util import cancelling
-from ci_gpu.util.errors import UsageError
+from ci_gpu.util.errors import CANCELLED_EXIT_STATUS, UsageError
 from ci_gpu.util.sanitise import sanitise
 
 WRONG_USAGE = 2
@@ -56,6 +55,6 @@ def invoke(words: list[str], prefetch: Prefetch | None) -> int:
         console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message).rstrip('.')}. For help, add --help.")])
         status = WRONG_USAGE
     except click.Abort:
-        status = cancelling.EXIT_STATUS
+        status = CANCELLED_EXIT_STATUS
     console.emit(sys.stdout, [])
     return status

@@ -22,6 +22,7 @@ from ci_gpu.report import text
 from ci_gpu.report.formats import console, github
 from ci_gpu.report.publish import Writer
 from ci_gpu.util import cancelling
+from ci_gpu.util.errors import CANCELLED_EXIT_STATUS
 
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127  # as with timeout(1)
 
@@ -66,7 +67,7 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     signal.pthread_sigmask(signal.SIG_BLOCK, cancelling.SIGNALS)
     programs = [Program(argv, env) for env in environments]
     with closing(Supervisor(programs, settings.grace, True, relay if settings.prefix else None)) as group:
-        cancelling.handle(lambda *_: end(cancelling.EXIT_STATUS))
+        cancelling.handle(lambda *_: end(CANCELLED_EXIT_STATUS))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, cancelling.SIGNALS)
         for place in range(len(programs) if settings.prefix else 0):
             group.send(place, "")

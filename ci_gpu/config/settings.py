@@ -23,7 +23,7 @@ from ci_gpu.config.groups import (
     Group,
 )
 from ci_gpu.config.options import Declared, option
-from ci_gpu.model.gpu import CHECK_NAMES, MOST_GPUS
+from ci_gpu.model.gpu import MOST_GPUS
 from ci_gpu.util.errors import UsageError
 
 DEFAULT_MAX_USED_MIB = 500
@@ -46,6 +46,13 @@ def timeout(group: Group, default: float, text: str, **more: Any) -> float:
 def path(group: Group, text: str, **more: Any) -> str:
     """Declares a path, which is made absolute, so that a hook finds it from any folder."""
     return option(group, "", parsing.path, "PATH", text, **more)
+
+
+def check_list(text: str) -> tuple[str, ...]:
+    """Parses the names of health checks. The vendors' checks are imported only when the option is given."""
+    from ci_gpu.vendors import check_names
+
+    return parsing.names(*check_names())(text)
 
 
 class Settings(Declared):
@@ -102,9 +109,7 @@ class Settings(Declared):
         *(GPUS, "fail", parsing.choice("fail", "skip"), "fail|skip"),
         "Whether to pass a machine with no GPU hardware. A dead driver fails either way.",
     )
-    skip_check: tuple[str, ...] = option(
-        GPUS, (), parsing.names(*CHECK_NAMES), "NAME", "Turn a health check off.", page="health.md"
-    )
+    skip_check: tuple[str, ...] = option(GPUS, (), check_list, "NAME", "Turn a health check off.", page="health.md")
     driver_timeout: float = timeout(
         GPUS, 90.0, "The longest wait for the driver to answer. Once it has hung, it is not asked again."
     )

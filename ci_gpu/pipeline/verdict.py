@@ -9,8 +9,8 @@ from ci_gpu.gate import lasting, selection
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict, decide
 from ci_gpu.model.findings import Reason, worst
-from ci_gpu.model.gpu import NVIDIA
 from ci_gpu.pipeline.run_state import RunState
+from ci_gpu.vendors import vendor_of
 
 Export = Callable[[Mapping[str, str]], str]  # gives the job these variables, and says what went wrong, if anything
 
@@ -28,7 +28,7 @@ def verdict_on(
     export_failure = export(masks) if export and exports else ""
     lasting_faults = lasting.faults(assessment, settings) if assessment else {}
     is_tolerated = settings.warn_only or (settings.fails_only_on_lasting_fault and not lasting_faults)
-    by_uuid = all(gpu.vendor == NVIDIA for gpu in fit)
+    by_uuid = all(vendor_of(gpu).masks_by_uuid for gpu in fit)
     return decide(
         passed=passed and not export_failure,
         degraded=degraded,

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ci_gpu.config.commands import RUN
 from ci_gpu.config.settings import Settings
 from ci_gpu.model.process import TICKS
 from ci_gpu.pipeline.run_state import RunState
@@ -19,11 +20,11 @@ def scan(host, monkeypatch):
         found = host.assessment()
         return found.inventory, found.table
 
-    session = Session(SimpleNamespace(observe=observe), Settings(), {}, lambda _: None, RunState("run", False, []))
+    session = Session(SimpleNamespace(observe=observe), Settings(), {}, lambda _: None, RunState(RUN, False, []))
 
     def scan(meanwhile=lambda: None):
         monkeypatch.setattr(time, "sleep", lambda seconds: (host.tick(round(seconds * TICKS)), meanwhile()))
-        return [holder.process.pid for holder in session.look().targets]
+        return [holder.process.pid for holder in session.scan().targets]
 
     return scan
 

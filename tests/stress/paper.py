@@ -6,11 +6,13 @@ import itertools
 import os
 from types import SimpleNamespace
 
-from ci_gpu import model
+from ci_gpu.model.gpu import MIB, NVIDIA, Gpu
+from ci_gpu.model.process import TICKS, Container
 from ci_gpu.ownership.ci import is_needed_variable
+from ci_gpu.vendors.nvidia import UVM_FILE
 from tests.sim import ROOT, Node
 
-GPUS = [model.Gpu(model.NVIDIA, n, uuid=f"GPU-{n}", file=f"/dev/nvidia{n}", total=80 << 30) for n in range(2)]
+GPUS = [Gpu(NVIDIA, n, uuid=f"GPU-{n}", file=f"/dev/nvidia{n}", total=80 << 30) for n in range(2)]
 
 
 class PaperProcess:
@@ -62,8 +64,8 @@ class PaperProcess:
         return self
 
     def use(self, gpu, mib: int) -> PaperProcess:
-        self.memory = gpu, mib * model.MIB
-        self.devices |= {model.UVM_FILE}
+        self.memory = gpu, mib * MIB
+        self.devices |= {UVM_FILE}
         return self.watch(gpu)
 
     def wipe_environment(self) -> PaperProcess:
@@ -88,7 +90,7 @@ class PaperContainer:
         self._env = env or {}
         self.start()
         began, name = self.shim.started, f"container-{self.init.pid}"
-        self.facts = model.Container(self.id, engine=("docker",), name=name, image="trainer", env=self.init.shown)
+        self.facts = Container(self.id, engine=("docker",), name=name, image="trainer", env=self.init.shown)
         self.describe(created=began, started=began, mounts=mounts or {})
         node.containers.append(self)
 
@@ -130,10 +132,10 @@ class PaperNode:
         self.init.parent, self.init.namespace = None, self.init
 
     def tick(self) -> None:
-        self.now += 20 * model.TICKS
+        self.now += 20 * TICKS
 
     def wall_time(self) -> float:
-        return self.now / model.TICKS
+        return self.now / TICKS
 
     def container(self, command: str, **how) -> PaperContainer:
         return PaperContainer(self, command, **how)

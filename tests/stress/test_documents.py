@@ -13,7 +13,7 @@ from ci_gpu.fleet import answers
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.ssh import Exchange
 from ci_gpu.host import container_facts
-from ci_gpu.model.findings import Finding, Level, Status
+from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import BurnRow, GpuRow, ProcessRow, Report, Stage, sanitised
 from ci_gpu.report.formats import console, github, json_file, junit, metrics, summary
 from ci_gpu.runner import env_file, hook_script
@@ -29,7 +29,9 @@ REPORT = Report(
     gpus=(GPU,),
     processes=(ProcessRow(7, 1, "ci", "S", 60, ("0",), 900, "", "python3", "foreign", "no tie", "", "", "spared"),),
     burns=(BurnRow("0", True, {"bf16": 700.0}, 9, 100, 60, 600),),
-    stages=(Stage("preflight", 0.1, (Finding("GPU 0", Level.ERROR, "It is busy.", "Wait.", "busy"),)),),
+    stages=(
+        Stage("preflight", 0.1, (Finding(Code.GPU_BUSY, "GPU 0", Level.ERROR, "It is busy.", "Wait.", Reason.BUSY),)),
+    ),
 )
 INSPECTED = {
     "Id": "ab" * 32,

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ci_gpu.config import parsing
-from ci_gpu.config.settings import BurnSettings, LaunchSettings, options_of
+from ci_gpu.config.options import options_of
+from ci_gpu.config.settings import BurnSettings, LaunchSettings
 from ci_gpu.gate import selection
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import AMD, NVIDIA, Gpu, Inventory
@@ -34,7 +35,9 @@ INVENTORIES = [
     Inventory(fault=SICK),
 ]
 lists = st.lists(st.sampled_from(NAMES) | made_of(*NAMES, most=2), max_size=4).map(",".join)
-masks = st.dictionaries(st.sampled_from([selection.CUDA, selection.ROCR, selection.HIP, selection.CONTAINER]), lists)
+masks = st.dictionaries(
+    st.sampled_from([f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "ROCR", "HIP", "NVIDIA")]), lists
+)
 
 
 @settings(seeded, max_examples=600)

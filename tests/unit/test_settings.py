@@ -1,7 +1,8 @@
 import pytest
 
+from ci_gpu.config.options import load
 from ci_gpu.config.patterns import matcher
-from ci_gpu.config.settings import Settings, load
+from ci_gpu.config.settings import Settings
 from ci_gpu.model.process import Process
 from ci_gpu.util.errors import UsageError
 

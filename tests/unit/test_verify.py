@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ci_gpu.config.commands import RUN
 from ci_gpu.config.settings import Settings
 from ci_gpu.model.gpu import MIB, NVIDIA, Gpu, Inventory
 from ci_gpu.model.process import Process, Visibility
@@ -26,7 +27,7 @@ def seconds_waited(monkeypatch):
             return sample(None), ProcessTable([Process(1, 0, 0, "init"), *others(now[0])], 1, 9, Visibility(complete))
 
         node = SimpleNamespace(is_real=False, problems=[], sample=sample, observe=observe)
-        assert stages.run("run", Settings(**options), {}, node, lambda _: None).finished
+        assert stages.run(RUN, Settings(**options), {}, node, lambda _: None).finished
         return int(now[0])
 
     return run
