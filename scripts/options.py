@@ -1,4 +1,4 @@
-"""Writes the options into action.yml and docs/options.md, between their marks. Run it as `python -m scripts.options`."""
+"""Writes the options into action.yml and docs/options.md, between their marks: `python -m scripts.options`."""
 
 from __future__ import annotations
 

@@ -14,6 +14,8 @@ from ci_gpu.config.settings import LaunchSettings
 
 
 class _Launch(options.GroupedCommand):
+    """The `launch` command, which must tell its own options from those of the ranks' command."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Our options may stand on either side of WORLD_SIZE. From the program on, every word is the ranks'."""
         takes_value = {each.switch for each in options_of(LaunchSettings) if each.metavar}

@@ -30,6 +30,8 @@ def hide() -> None:
 
 
 class Credentials:
+    """It finds the GitHub token and the webhook's URL, each in its file or its variable."""
+
     def __init__(self, environ: MutableMapping[str, str]) -> None:
         self._given = {name: environ.pop(name, "").strip() for name in (TOKEN, WEBHOOK)}
 
@@ -37,7 +39,7 @@ class Credentials:
         return bool(path or self._given[variable])
 
     def get(self, variable: str, option: str, path: str) -> str:
-        """From the file, if one is named."""
+        """Reads the secret from its file if one is named, and otherwise from its variable."""
         secret, source = self._given[variable], option if path else variable
         if path:
             try:

@@ -17,6 +17,8 @@ from ci_gpu.ownership.evidence import Kind
 
 
 class GpuStatus(NamedTuple):
+    """It says whether one selected GPU is fit, and if not, why."""
+
     gpu: Gpu
     reason: Reason = Reason.NONE  # none when it is fit
     fault: Fault | None = None

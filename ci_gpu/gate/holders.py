@@ -12,6 +12,8 @@ NO_USE = Use({}, listed=False)
 
 
 class Holder(NamedTuple):
+    """A process that uses a selected GPU or port, or is judged with one that does."""
+
     process: Process
     judgement: Judgement
     use: Use = NO_USE

@@ -10,7 +10,7 @@ from ci_gpu.model.findings import Fault, Reason
 
 
 def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
-    """The reason for each such GPU's fault, or under "" the host's. Empty if the gate would pass despite them."""
+    """Gives each lasting fault's reason by GPU, or under "" the host's. It gives none if the gate would pass."""
     if not assessment.statuses:
         if fault := assessment.inventory.fault:
             return {"": fault.reason} if _is_the_hosts(fault, assessment) else {}

@@ -12,7 +12,7 @@ from ci_gpu.ownership.evidence import Kind, TreeKey
 
 
 def left_by(segments: Sequence[Segment], ended: Iterable[Holder]) -> list[Segment]:
-    """Those that a leftover's tree had mapped, and that are younger than the tree."""
+    """Gives the files that a leftover's tree had mapped, and that are younger than the tree."""
     leftovers = [holder for holder in ended if holder.judgement.kind is Kind.LEFTOVER]
     began: dict[TreeKey, int] = {}
     for process, judgement, *_ in leftovers:

@@ -114,7 +114,7 @@ class Engines:
 
 
 def _containers_in(answer: list[dict[str, Any]], command: Command) -> dict[str, Container]:
-    """One with a job's id is left out if we cannot learn whether its image brought that."""
+    """A container with a job's id is left out if it is unknown whether the id came from its image."""
     found = {facts["Id"]: container_facts.container(facts, command) for facts in answer}
     images = {facts["Id"]: facts["Image"] for facts in answer if container_facts.has_job_id(found[facts["Id"]])}
     if images:

@@ -138,7 +138,7 @@ class Finding(NamedTuple):
 
     @property
     def statement(self) -> str:
-        """Its message, after any host."""
+        """Gives the message, after the host's name if there is one."""
         return f"{self.host}: {self.message}" if self.host else self.message
 
     @property

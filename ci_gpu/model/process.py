@@ -78,6 +78,8 @@ class Registration(NamedTuple):
 
 
 class Process(NamedTuple):
+    """What one scan read of a process. A field that could not be read keeps its default."""
+
     pid: int
     ppid: int
     started: int

@@ -27,7 +27,7 @@ def visitors(container: Container, table: ProcessTable) -> list[Process]:
 
 
 def _entrants(container: Container, table: ProcessTable) -> list[Process]:
-    """Its first process is not one. Under `--pid=host` its orphans go to the shim too, but lead no session."""
+    """Gives those who entered the container later. Under `--pid=host` its orphans look alike, but lead no session."""
     inside = [each for each in table.inside(container) if each.state != "Z"]
     pids = {each.pid for each in inside}
     return [each for each in inside[1:] if each.ppid not in pids and each.session != inside[0].session]

@@ -18,6 +18,8 @@ from ci_gpu.ownership.known_programs import REAPERS, SHIMS, in_su_session, is_la
 
 
 class Context:
+    """It holds what the rules share about one scan, so that each fact is worked out once."""
+
     def __init__(self, table: ProcessTable, settings: Settings, earlier: Earlier) -> None:
         self.table, self.earlier = table, earlier
         self.jobs = Jobs(table, settings.after_job)

@@ -12,6 +12,8 @@ TreeKey = Union[int, str]  # the PID of a tree's top, or a container's id
 
 
 class Kind(Enum):
+    """The class of a process or container. By default only a leftover is ended."""
+
     PROTECTED = "protected"
     LIVE = "live"
     IN_DOUBT = "in doubt"  # it may be a running job's; reports class it as foreign
@@ -29,11 +31,15 @@ class Clue(NamedTuple):
 
 
 class Evidence(NamedTuple):
+    """It names the rule that decided, and what that rule found."""
+
     rule: str  # the name of the rule's function, with hyphens
     clue: Clue = Clue()
 
 
 class Judgement(NamedTuple):
+    """It says whose a process or container is, and why."""
+
     kind: Kind
     evidence: Evidence  # of a leftover, its proof; of anything else, why it is spared
     link: JobLink | None = None

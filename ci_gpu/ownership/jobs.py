@@ -16,6 +16,8 @@ THIS_JOB = "this job"
 
 
 class JobId(NamedTuple):
+    """A job's id, which is unique only within its CI system."""
+
     system: CiSystem
     value: str
 
@@ -48,6 +50,8 @@ class Job:
 
 
 class Jobs:
+    """It finds the CI agents on this host, and the jobs that they are running."""
+
     def __init__(self, table: ProcessTable, after_job: bool) -> None:
         self._table = table
         self._ids: dict[int, frozenset[JobId]] = {}

@@ -22,6 +22,8 @@ class Origin(NamedTuple):
 
 
 class Tree(NamedTuple):
+    """Related processes, or a container's, which are ended or spared together."""
+
     subject: Process | Container  # its top process, or the container
     members: tuple[Process, ...]  # the living ones
     ancestors: tuple[Process, ...]  # of its top, nearest first, up to the infrastructure
@@ -47,7 +49,7 @@ class Tree(NamedTuple):
 
     @property
     def parts(self) -> tuple[Process | Container, ...]:
-        """All that has variables: the members, the container, and the ancestors whose variables were handed down."""
+        """Gives all that has variables: the members, the container, and the ancestors whose variables were handed down."""
         return (self.subject, *self.members, *self.ancestors)
 
     @property

@@ -118,7 +118,7 @@ def _runs_in(job: Job, process: Process, context: Context) -> bool:
 
 
 def _came_over_ssh(top: Process, context: Context) -> bool:
-    """What a runner of this host left in the login that it was started from did not."""
+    """A process does not count if a runner of this host left it in the login that the runner was started from."""
     if not (connection := top.env.get("SSH_CONNECTION")):
         return False
     for system, agents in context.jobs.agents.items():

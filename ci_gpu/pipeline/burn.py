@@ -19,7 +19,7 @@ SAMPLE_EVERY = 0.25  # seconds
 
 
 def burn(session: Session, assessment: Assessment | None) -> None:
-    """Without a `assessment`, only the self-test on the CPU."""
+    """Burns the fit GPUs. Without an `assessment`, it runs only the self-test on the CPU."""
     settings, state = session.settings, session.state
     alone = state.command.only_burns
     if not alone and (settings.dry_run or not (assessment and assessment.enough and not assessment.taken_ports)):
@@ -85,6 +85,8 @@ def _judged(assessment: Assessment, results: Sequence[BurnResult], alone: bool) 
 
 
 class _Watch:
+    """It polls the GPUs during a burn, and afterwards until their memory is back."""
+
     def __init__(self, session: Session, assessment: Assessment | None, results: Sequence[BurnResult]) -> None:
         self._session, self._assessment, self._results = session, assessment, results
         self._by_gpu = {result.gpu.id: result for result in results if result.gpu}

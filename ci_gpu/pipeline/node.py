@@ -102,8 +102,8 @@ class ThisHost:
     def close(self) -> None:
         self._driver_query.close()
 
-    def _new_driver_query(self, child: Worker | None = None) -> DriverQuery:
-        return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, child)
+    def _new_driver_query(self, worker: Worker | None = None) -> DriverQuery:
+        return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, worker)
 
     def _become_root(self) -> None:
         from ci_gpu.host.sudo import RefusedError, Root

@@ -1,1 +1,1 @@
-"""Words an outcome as one Report, and renders that in each format."""
+"""Words a run's state as one Report, and renders that in each format."""

@@ -90,7 +90,7 @@ def _brief(words: list[str]) -> list[str]:
 
 
 def _scripts(program: str, words: list[str], start: int) -> Iterator[tuple[int, str]]:
-    """Where the program's script or module is, and its name; then that one's, if it is a launcher."""
+    """Gives the position and name of the program's script or module, and then of that one's, if it is a launcher."""
     python, shell = re.fullmatch(_PYTHON, program), re.fullmatch(_SHELL, program)
     for place, word in enumerate(words[start:], start):
         before = words[place - 1] if place > start else ""

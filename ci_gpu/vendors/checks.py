@@ -68,10 +68,14 @@ class Sensor(NamedTuple):
 
 
 class Temperatures(NamedTuple):
+    """What a GPU's sensors read."""
+
     sensors: tuple[Sensor, ...]
 
 
 class Power(NamedTuple):
+    """The power that a GPU draws."""
+
     watts: int
 
 

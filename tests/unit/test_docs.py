@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from ci_gpu.model.findings import Code
 from tests.sim import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+FINDINGS = (CHECKOUT / "docs/findings.md").read_text()
 
 
 def anchors(page):
@@ -30,7 +32,11 @@ def test_the_readme_lists_every_page():
 def test_quoted_findings():
     nodes = (node for path in CHECKOUT.glob("ci_gpu/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
     said = "\n".join(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    rows = re.findall(r"^\| (?!the finding says)(.*?) \|", (CHECKOUT / "docs/findings.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (?!the finding says)(.*?) \|", FINDINGS.partition("## Other codes")[0], re.MULTILINE)
     quotes = [quote for row in rows for quote in re.split(r"; | …,? ?", row) if quote]
     assert quotes
     assert [quote for quote in quotes if quote not in said] == []
+
+
+def test_each_code_can_be_looked_up():
+    assert [code for code in Code if f"`{code}`" not in FINDINGS] == []

@@ -10,6 +10,8 @@ _JOB_NAMES = ("AGENT_NAME", "SYSTEM_JOBID", "BUILD_BUILDID")
 
 
 class Azure(ListenerSystem):
+    """Its agent is built like GitHub's runner, with other names."""
+
     job_noun = "Azure Pipelines job"
     listener, worker = "Agent.Listener", "Agent.Worker"
     programs = r"Agent\.(Listener|Worker)"

@@ -7,6 +7,8 @@ from ci_gpu.ownership.ci.system import CiSystem, Environment, checked_link
 
 
 class Buildkite(CiSystem):
+    """Its agent starts one child process for each job."""
+
     job_noun = "Buildkite build"
     programs = "buildkite-agent"
     id_variable = "BUILDKITE_JOB_ID"

@@ -7,6 +7,8 @@ from ci_gpu.ownership.ci.system import CiSystem
 
 
 class Gitea(CiSystem):
+    """Its jobs have no id, so nothing of theirs is proved to be a leftover."""
+
     programs = "act|act_runner|forgejo-runner"
 
     def absence_means_ended(self, subject: Process | Container, me: Process) -> bool:

@@ -11,6 +11,8 @@ _JOB_NAMES = ("RUNNER_NAME", "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB"
 
 
 class GitHub(ListenerSystem):
+    """It knows the runner of GitHub Actions, and the variables that it gives a job."""
+
     listener, worker = LISTENER, WORKER
     programs = r"Runner\.(Listener|Worker)"
     scripts = ("runsvc.sh", "run-helper.sh", "RunnerService.js")

@@ -9,6 +9,8 @@ from ci_gpu.ownership.ci.system import CiSystem, Environment, checked_link
 
 
 class GitLab(CiSystem):
+    """Its runner starts a new shell for each stage of a job."""
+
     job_noun = "GitLab job"
     programs = "gitlab-runner"
     id_variable = "CI_JOB_ID"

@@ -10,6 +10,8 @@ _EXECUTOR = ("JENKINS_URL", "NODE_NAME", "EXECUTOR_NUMBER")
 
 
 class Jenkins(CiSystem):
+    """Jenkins gives no sign that a build has ended, so an earlier build is mostly in doubt."""
+
     job_noun = "Jenkins build"
     programs = r"(agent|remoting|slave|swarm-client)[-\d.]*\.jar|jenkins\.war"
     id_variable, id_pattern = "JENKINS_NODE_COOKIE", f"(?!{KEEP}$).+"

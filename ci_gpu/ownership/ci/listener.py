@@ -14,6 +14,8 @@ CONTAINER_WORK_FOLDER = "/__w/"  # where a job container has the work folder
 
 
 class ListenerSystem(CiSystem):
+    """A system whose agent is a listener, which starts one worker for each job."""
+
     one_job_at_a_time = True
     listener = worker = ""  # the programs' names
     name_variable = temp_variable = ""  # hold the agent's name, and its temp folder

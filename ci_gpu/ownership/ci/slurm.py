@@ -17,6 +17,8 @@ _CGROUP = r"/slurm[^/\n]*/uid_\d+/job_(\d+)|slurmstepd\.scope/(?!system\b)(?:job
 
 
 class Slurm(CiSystem):
+    """Each step of a Slurm job runs under a slurmstepd, whose title names the job."""
+
     job_noun = "Slurm job"
     programs = f"{NODE_DAEMON}|{STEP_DAEMON}"
     id_variable = "SLURM_JOB_ID"

@@ -53,5 +53,5 @@ def outputs(report: Report, junit_path: str, json_path: str) -> dict[str, str]:
 
 
 def assignments(values: Mapping[str, str]) -> str:
-    """For GITHUB_OUTPUT and GITHUB_ENV, where a malformed line fails the step."""
+    """Writes variables for GITHUB_OUTPUT and GITHUB_ENV, where a malformed line fails the step."""
     return "".join(f"{name}={sanitise(value)}\n" for name, value in values.items())

@@ -34,7 +34,7 @@ def render(report: Report) -> str:
 
 
 def escape(words: str) -> str:
-    """As entities, which mean the same in a table, a list and a link. Also undoes bare links."""
+    """Escapes text as entities, which mean the same in a table, a list and a link. It also undoes bare links."""
     special = r"[&<>\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
     return re.sub(special, lambda match: f"&#{ord(match[0])};", words)
 

@@ -69,6 +69,8 @@ def _has_recovered(probe: Probe) -> bool:
 
 
 class RowRemapping(NamedTuple):
+    """It says whether a bad row of memory awaits a reset, or could not be replaced."""
+
     pending: bool
     failed: bool
 
@@ -87,6 +89,8 @@ def row_remapping(rows: RowRemapping) -> CheckResult:
 
 
 class EccErrors(NamedTuple):
+    """The memory errors that ECC could not correct."""
+
     uncorrected: int = 0  # since the driver was loaded
     unrepairable: bool = False
     recovered: bool = False
@@ -173,6 +177,8 @@ def read_temperatures(probe: Probe) -> Temperatures | Unread:
 
 
 class Xids(NamedTuple):
+    """The driver's error codes for this GPU, from the kernel log."""
+
     codes: tuple[int, ...] = ()  # oldest first
     recovered: bool = False
 
@@ -202,6 +208,8 @@ def new_xids(before: Gpu, after: Gpu) -> Fault | None:
 
 
 class PcieLink(NamedTuple):
+    """How many lanes the link uses, and how many it could."""
+
     width: int
     full_width: int
 
