@@ -49,7 +49,7 @@ class Tree(NamedTuple):
 
     @property
     def parts(self) -> tuple[Process | Container, ...]:
-        """Gives all that has variables: the members, the container, and the ancestors whose variables were handed down."""
+        """Gives all that has variables: the members, the container, and the ancestors that handed theirs down."""
         return (self.subject, *self.members, *self.ancestors)
 
     @property

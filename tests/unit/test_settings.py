@@ -33,7 +33,7 @@ def test_values_as_people_type_them(name, text, expected):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        *(("term_grace", text) for text in ("nan", "inf", "-1", "1,5", "2m")),
+        *(("term_grace", text) for text in ("nan", "inf", "-1", "1,5", "2 moons")),
         *(("min_gpus", text) for text in ("0", "1.5", "²")),
         *(("devices", text) for text in (",", "3-1", "gpu0", "-1")),
         ("driver_timeout", "0"),
