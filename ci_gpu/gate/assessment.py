@@ -1,4 +1,4 @@
-"""One scan at the node, judged."""
+"""One scan of the node, judged."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def including(inventory: Inventory, earlier: Inventory) -> Inventory:
     if [gpu.id for gpu in inventory.gpus if not gpu.on_bus_only] == [g.id for g in earlier.gpus if not g.on_bus_only]:
         return inventory
     remedy = "Look in the kernel log for the cause, then reboot the host."
-    fault = inventory.fault or Fault("the driver's list of GPUs changed while we looked", remedy, Reason.DRIVER)
+    fault = inventory.fault or Fault("the driver's list of GPUs changed during the check", remedy, Reason.DRIVER)
     return earlier.spoiled_by(fault)
 
 
@@ -67,7 +67,7 @@ def judge(
         for each in holder.use.sizes:
             on_gpu[each].append(holder)
     statuses = tuple(
-        fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings)
+        fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], inventory, table, settings)
         for gpu in inventory.gpus
         if gpu.id in selection.ids
     )

@@ -9,11 +9,14 @@ from typing import NamedTuple
 from ci_gpu.config.settings import DEFAULT_MAX_USED_MIB, Settings
 from ci_gpu.gate.health import FAIL, CheckResult, examine
 from ci_gpu.gate.holders import Holder
-from ci_gpu.gate.usage import IDLE_BYTES
 from ci_gpu.model.findings import Fault, Reason, worst
-from ci_gpu.model.gpu import MIB, DriverProcess, Gpu
-from ci_gpu.model.process import Visibility
+from ci_gpu.model.gpu import IDLE_BYTES, MIB, DriverProcess, Gpu, Inventory
+from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.evidence import Kind
+from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS, MPS_DAEMON, SHIMS
+from ci_gpu.vendors.checks import ComputeMode, Host
+
+PEOPLE, NOBODY = range(1000, 1 << 32), 65534  # uids; lower ones are the system's
 
 
 class GpuStatus(NamedTuple):
@@ -29,7 +32,8 @@ class GpuStatus(NamedTuple):
     unowned: tuple[DriverProcess, ...] = ()
     draining: bool = False  # it would be fit if the loose memory came back
     health: tuple[CheckResult, ...] = ()
-    crowding: Reason = Reason.NONE  # the reason, if its memory is over the limit
+    crowding: Reason = Reason.NONE  # the reason, if its memory is over the limit or it is taken
+    is_taken: bool = False  # it is in exclusive mode, and one of its `holders` has it
     unproven: bool = False  # it failed the burn, whatever the reason
 
     @property
@@ -45,40 +49,82 @@ def limit_for(gpu: Gpu, settings: Settings) -> float:
 
 
 def judge(
-    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[DriverProcess, ...], visibility: Visibility, settings: Settings
+    gpu: Gpu,
+    holders: Sequence[Holder],
+    unowned: tuple[DriverProcess, ...],
+    inventory: Inventory,
+    table: ProcessTable,
+    settings: Settings,
 ) -> GpuStatus:
     """`holders` are those of this GPU."""
     if fault := _access_fault(gpu) or gpu.fault or (None if gpu.used is not None else _UNREAD):
         return GpuStatus(gpu, fault.reason, fault)
-    status = _memory(gpu, holders, unowned, visibility, settings)
-    status = status._replace(health=examine(gpu, settings.skip_check), crowding=status.reason)
+    status = _memory(gpu, holders, unowned, table, settings)
+    if status.fit and (takers := _exclusive_users(gpu, holders)):
+        is_leaving = all(holder.process.dying for holder in takers)
+        status = status._replace(reason=Reason.BUSY, holders=takers, draining=is_leaving, is_taken=True)
+    health = examine(gpu, settings.skip_check, Host(inventory, table))
+    status = status._replace(health=health, crowding=status.reason)
     if failures := [result.reason for result in status.health if result.state == FAIL]:
         return status._replace(reason=worst(failures), draining=False)
     return status
 
 
 def _memory(
-    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[DriverProcess, ...], visibility: Visibility, settings: Settings
+    gpu: Gpu, holders: Sequence[Holder], unowned: tuple[DriverProcess, ...], table: ProcessTable, settings: Settings
 ) -> GpuStatus:
-    excused = [holder for holder in holders if is_excused(holder)]
     others = [holder for holder in holders if holder.use.computes and not is_excused(holder)]
     staying = [holder for holder in others if not holder.process.dying]
+    # The driver's figure for a process leaves out managed memory, so the rest may be any worker's.
+    excused_workers = [holder for holder in holders if is_excused(holder) and _may_have_managed_memory(holder)]
+    # Some drivers book the memory of an MPS server's clients to the server. It is excused only if they all are.
+    servers = [h for h in holders if is_mps_server(h) and (h.use.sizes[gpu.id] or 0) > IDLE_BYTES]
+    servers = servers if others or not excused_workers else []
+    excused = [holder for holder in holders if is_excused(holder) and holder not in servers]
     held = _total(staying, gpu)
-    counted = max((gpu.used or 0) - _total(excused, gpu), min(held, gpu.used or 0))
+    used = (gpu.used or 0) - (0 if staying else gpu.windows_share)
+    counted = max(used - _total(excused, gpu), min(held, gpu.used or 0))
     status = GpuStatus(
         gpu, Reason.NONE, None, limit_for(gpu, settings), counted, max(counted - held, 0), (*others,), unowned
     )
     if counted <= status.limit:
         return status
     unsized = [holder for holder in staying + excused if holder.use.sizes[gpu.id] is None]
-    # The driver's figure for a process leaves out managed memory, so the rest may be that process's too.
-    stranded = visibility.complete and not staying and not unsized
+    may_be_owned = staying or unsized or excused_workers or servers or gpu.windows_share or closed_to_us(table)
     draining = held <= status.limit and (not held or status.loose > IDLE_BYTES)
     return status._replace(
-        reason=Reason.STRANDED if stranded else Reason.BUSY,
-        holders=(*others, *filter(is_excused, unsized)),
+        reason=Reason.STRANDED if table.visibility.complete and not may_be_owned else Reason.BUSY,
+        holders=(*others, *servers, *filter(is_excused, unsized)),
         draining=draining and not any(holder.use.listed and not is_excused(holder) for holder in unsized),
     )
+
+
+def _may_have_managed_memory(holder: Holder) -> bool:
+    is_daemon = holder.process.name.startswith(GPU_DAEMONS) or holder.process.name in DISPLAY_SERVERS
+    return holder.use.computes and not (holder.use.only_draws or is_daemon)
+
+
+def is_mps_server(holder: Holder) -> bool:
+    return holder.process.name.startswith(MPS_DAEMON)
+
+
+def closed_to_us(table: ProcessTable) -> bool:
+    """Whether another person's process, or a container's, may have a GPU open without this user seeing it."""
+    return any(
+        (process.owner in PEOPLE and process.owner not in (NOBODY, table.me.uid))
+        or any(parent.name in SHIMS for parent in table.lineage(process)[1:])
+        for process in table
+        if process.denied
+    )
+
+
+def _exclusive_users(gpu: Gpu, holders: Sequence[Holder]) -> tuple[Holder, ...]:
+    """Gives the processes that keep the job off a GPU that takes one context. An MPS server shares its own."""
+    mode = gpu.reading(ComputeMode)
+    users = [holder for holder in holders if holder.use.listed and not holder.use.only_draws]
+    if not (mode and mode.is_exclusive) or any(map(is_mps_server, users)):
+        return ()
+    return tuple(holder for holder in users if not (is_excused(holder) and holder.judgement.own))
 
 
 _UNREAD = Fault(

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ci_gpu.model.gpu import Gpu, Unread
 from ci_gpu.vendors import BUS_CHECK, VENDORS, check_names, vendor_of
-from ci_gpu.vendors.checks import FAIL, PASS, SKIP, WARN, CheckResult
+from ci_gpu.vendors.checks import FAIL, PASS, SKIP, WARN, Check, CheckResult, Host
 
 __all__ = ["FAIL", "PASS", "SKIP", "WARN", "CheckResult", "examine", "in_report_order"]
 
 
-def examine(gpu: Gpu, skip: Collection[str]) -> tuple[CheckResult, ...]:
+def examine(gpu: Gpu, skip: Collection[str], host: Host | None = None) -> tuple[CheckResult, ...]:
     """Gives a result for each check that has a reading or was turned off, in the order of a report."""
     results = [CheckResult(SKIP, "turned off by --skip-check", check=name) for name in skip if name != BUS_CHECK]
     results += [
-        _judge(check.judge, gpu.readings[check.name])._replace(check=check.name)
+        _judge(check, gpu, host)._replace(check=check.name)
         for check in vendor_of(gpu).checks
         if check.judge and check.name in gpu.readings and check.name not in skip
     ]
@@ -32,9 +32,11 @@ def in_report_order(results: Collection[CheckResult], gpus: Iterable[Gpu]) -> tu
     return tuple(sorted(results, key=lambda result: order.index(result.check)))
 
 
-def _judge(rule: Callable[[Any], CheckResult], reading: object) -> CheckResult:
+def _judge(check: Check[Any], gpu: Gpu, host: Host | None) -> CheckResult:
+    reading = gpu.readings[check.name]
     if not isinstance(reading, Unread):
-        return rule(reading)
+        assert check.judge
+        return (check.on_host(reading, gpu, host) if check.on_host and host else None) or check.judge(reading)
     if fault := reading.fault:
         return CheckResult(FAIL, f"it cannot be checked: {reading.why}", fault.remedy, reason=fault.reason)
     return CheckResult(SKIP, reading.why)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
-from ci_gpu.gate.usage import IDLE_BYTES
-from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.gate.health import FAIL
+from ci_gpu.model.findings import Reason
+from ci_gpu.model.gpu import IDLE_BYTES
 
 
 def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
     """Gives each lasting fault's reason by GPU, or under "" the host's. It gives none if the gate would pass."""
     if not assessment.statuses:
         if fault := assessment.inventory.fault:
-            return {"": fault.reason} if _is_the_hosts(fault, assessment) else {}
+            return {"": fault.reason} if _is_the_hosts(fault.may_be_set_up, assessment) else {}
         return {"": Reason.HARDWARE} if not assessment.inventory.gpus and settings.if_no_gpu == "fail" else {}
     found = {status.gpu.id: status.reason for status in assessment.statuses if _lasts(status, assessment)}
     in_reach = assessment.needed <= len(assessment.statuses)
@@ -22,12 +23,14 @@ def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
 
 def _lasts(status: GpuStatus, assessment: Assessment) -> bool:
     if status.fault:
-        return status.gpu.present and _is_the_hosts(status.fault, assessment)
+        return status.gpu.present and _is_the_hosts(status.fault.may_be_set_up, assessment)
     if status.reason == status.crowding == Reason.STRANDED:  # a job may set itself a limit that no GPU meets
         return status.counted > IDLE_BYTES
+    if failures := [result for result in status.health if result.state == FAIL]:
+        return _is_the_hosts(all(result.may_be_set_up for result in failures), assessment)
     return status.reason not in (Reason.NONE, Reason.BUSY)
 
 
-def _is_the_hosts(fault: Fault, assessment: Assessment) -> bool:
+def _is_the_hosts(may_be_set_up: bool, assessment: Assessment) -> bool:
     """A job's own container may simply have been started without GPUs."""
-    return not (fault.may_be_set_up and assessment.table.visibility.contained and not assessment.runners)
+    return not (may_be_set_up and assessment.table.visibility.contained and not assessment.runners)

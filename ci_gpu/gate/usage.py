@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ci_gpu.model.gpu import MIB, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import IDLE_BYTES, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.vendors import VENDORS, vendor_of
-
-IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 
 
 class Use(NamedTuple):
@@ -22,6 +20,7 @@ class Use(NamedTuple):
     listed: bool = True  # by the driver; if not, it may use only some of these GPUs
     vague: bool = False  # has the driver open, and we cannot tell for which GPU
     guessed: bool = False  # it may be a mere monitor
+    only_draws: bool = False  # the driver lists it, but with no compute context
 
 
 class Usage(NamedTuple):
@@ -39,13 +38,14 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
     reused = {pid for pid, started in ended if pid in table.by_pid and table.by_pid[pid].started != started}
     uses: dict[int, Use] = {}
     unowned: dict[str, list[DriverProcess]] = {gpu.id: [] for gpu in inventory.gpus}
+    only_user = _only_user(inventory, table)
     for gpu in inventory.gpus:
         for driver_process in gpu.driver_processes:
-            process = table.by_driver_pid(driver_process.pid)
+            process = only_user or table.by_driver_pid(driver_process.pid)
             is_heir = process and process.pid in reused and not process.mapped
             seen = _vouches(process, gpu, table) if process and not is_heir else None
             if process and seen is not None:
-                _add_use(uses, process.pid, gpu.id, driver_process.size, seen)
+                _add_use(uses, process.pid, gpu.id, driver_process, seen)
             else:
                 unowned[gpu.id].append(driver_process)
     uses.update({pid: use for pid, use in _heirs(table, unowned, ended).items() if pid not in uses})
@@ -65,6 +65,16 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(driver_processes) for each, driver_processes in unowned.items()},
     )
+
+
+def _only_user(inventory: Inventory, table: ProcessTable) -> Process | None:
+    """In a container the driver may list host PIDs. If it lists one, and one process here has a context, it is that."""
+    if not table.visibility.contained or len(inventory.driver_pids) != 1:
+        return None
+    if (named := table.by_driver_pid(*inventory.driver_pids)) and (named.devices or named.denied or named.dying):
+        return None  # the PID may well be this namespace's
+    users = [process for process in table if any(vendor.has_context(process) for vendor in VENDORS)]
+    return users[0] if len(users) == 1 else None
 
 
 def _vouches(process: Process, gpu: Gpu, table: ProcessTable) -> bool | None:
@@ -96,10 +106,11 @@ def _heirs(
     }
 
 
-def _add_use(uses: dict[int, Use], pid: int, gpu: str, size: int | None, seen: bool) -> None:
-    use = uses.get(pid, Use({}, seen=seen))
+def _add_use(uses: dict[int, Use], pid: int, gpu: str, listed: DriverProcess, seen: bool) -> None:
+    use = uses.get(pid, Use({}, seen=seen, only_draws=True))
     before = use.sizes.get(gpu, 0)
-    uses[pid] = use._replace(sizes={**use.sizes, gpu: None if None in (before, size) else (before or 0) + (size or 0)})
+    size = None if before is None or listed.size is None else before + listed.size
+    uses[pid] = use._replace(sizes={**use.sizes, gpu: size}, only_draws=use.only_draws and listed.only_draws)
 
 
 def _unlisted_bytes(gpu: Gpu) -> int:

@@ -17,8 +17,8 @@ GONE = (FileNotFoundError, ProcessLookupError)
 PF_EXITING, PF_KTHREAD = 0x4, 0x200000
 KILL_BIT, TERM_BIT = 1 << signal.SIGKILL - 1, 1 << signal.SIGTERM - 1
 
-_DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|kfd|dxg|dri/renderD\d+))(?: \(deleted\))?$"
-_DEVICE_STARTS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+_DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|nvmap|kfd|dxg|dri/renderD\d+))(?: \(deleted\))?$"
+_DEVICE_STARTS = ("/dev/nvidia", "/dev/nvmap", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 
 
 def pids() -> list[int]:
@@ -88,6 +88,8 @@ def _guarded(process: Process, *steps: Callable[[Process, str], Process]) -> Pro
             process = step(process, folder_of(process))
         except PermissionError:
             process = process._replace(denied=not process.dying)  # an exiting process's files become root's
+            with suppress(OSError):
+                process = process._replace(owner=os.stat(f"/proc/{process.pid}").st_uid)
         except GONE:
             if not (now := basics(process.pid)) or now.key != process.key:
                 return None

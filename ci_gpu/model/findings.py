@@ -87,6 +87,7 @@ class Code(Word):
     DRIVER_FAULT = "driver-fault"
     HARDWARE_FAULT = "hardware-fault"
     UNOWNED_MEMORY = "unowned-memory"
+    MEMORY_UNSEEN = "memory-unseen"
     TOO_FEW_GPUS = "too-few-gpus"
     NO_GPU_SELECTED = "no-gpu-selected"
     NO_GPU = "no-gpu"

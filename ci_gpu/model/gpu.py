@@ -10,6 +10,7 @@ from ci_gpu.model.findings import Fault
 Reading = TypeVar("Reading")
 
 MIB = 1 << 20
+IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 MOST_GPUS = 4096
 NVIDIA, AMD = "NVIDIA", "AMD"
 
@@ -26,6 +27,7 @@ class DriverProcess(NamedTuple):
 
     pid: int
     size: int | None
+    only_draws: bool = False  # it has a graphics context, and no compute context
 
 
 class Gpu(NamedTuple):
@@ -45,6 +47,8 @@ class Gpu(NamedTuple):
     denied_file: str = ""  # a device file that it needs and the job may not open
     total: int | None = None
     used: int | None = None  # None only with a fault
+    is_summed: bool = False  # its memory is also the host's, so `used` is only the sum over its driver processes
+    windows_share: int = 0  # under WSL2, how much of `used` may be Windows's own
     driver_processes: tuple[DriverProcess, ...] = ()
     fault: Fault | None = None
     readings: Mapping[str, object] = {}  # by check name; each has its check's own type, or is `Unread`

@@ -96,7 +96,8 @@ class Process(NamedTuple):
     devices: frozenset[str] = frozenset()  # open or mapped
     mapped: frozenset[str] = frozenset()
     segments: frozenset[tuple[int, int]] = frozenset()  # device and inode of what it maps from /dev/shm
-    denied: bool = False  # we may not look into it
+    denied: bool = False  # this user may not read its files in /proc
+    owner: int = -1  # the uid of one that is denied
     blocked: bool = False  # its /proc files do not answer
     # The rest is read only for the families of processes that may need a verdict.
     uid: int = -1

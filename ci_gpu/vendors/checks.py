@@ -6,10 +6,13 @@ A false alarm takes a good machine out, so history and applications' errors neve
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import Gpu, Unread
+from ci_gpu.model.gpu import Gpu, Inventory, Unread
+
+if TYPE_CHECKING:
+    from ci_gpu.model.process_table import ProcessTable
 
 Probe = TypeVar("Probe")
 Reading = TypeVar("Reading")
@@ -30,6 +33,21 @@ class CheckResult(NamedTuple):
     remedy: str = ""
     check: str = ""
     reason: Reason = Reason.HARDWARE
+    may_be_set_up: bool = False  # as in a `Fault`
+
+
+class Host(NamedTuple):
+    """It holds what a check may need to know of the rest of the host."""
+
+    inventory: Inventory
+    table: ProcessTable
+
+    def usual(self, gpu: Gpu, kind: type[Reading], figure: Callable[[Reading], int]) -> int | None:
+        """Gives the median of a figure among the host's other cards of this model, or the lower of the middle two."""
+        peers = {each.number: each for each in self.inventory.gpus if each.model == gpu.model}
+        readings = (each.reading(kind) for number, each in peers.items() if number != gpu.number)
+        figures = sorted(figure(reading) for reading in readings if reading is not None)
+        return figures[(len(figures) - 1) // 2] if figures else None
 
 
 class Check(Generic[Probe]):
@@ -38,6 +56,7 @@ class Check(Generic[Probe]):
     `read` is given the vendor's probe of one card, which turns the driver's errors into `Unread`. Its answer is
     pickled into `Gpu.readings`. `judge` is a pure function, and never sees an `Unread`. Without one, the reading is
     only kept. `after_burn` compares the GPU before and after a burn, and its fault replaces the check's own failure.
+    `on_host` also sees the GPU's peers and the processes, and its result, if it gives one, replaces that of `judge`.
     """
 
     def __init__(
@@ -46,10 +65,12 @@ class Check(Generic[Probe]):
         read: Callable[[Probe], Reading | Unread],
         judge: Callable[[Reading], CheckResult] | None,
         after_burn: Callable[[Gpu, Gpu], Fault | None] | None = None,
+        on_host: Callable[[Reading, Gpu, Host], CheckResult | None] | None = None,
     ) -> None:
         self.name, self.after_burn = name, after_burn
         self.read: Callable[[Probe], object] = read
         self.judge: Callable[[Any], CheckResult] | None = judge
+        self.on_host: Callable[[Any, Gpu, Host], CheckResult | None] | None = on_host
 
 
 def take_readings(
@@ -77,6 +98,13 @@ class Power(NamedTuple):
     """The power that a GPU draws."""
 
     watts: int
+
+
+class ComputeMode(NamedTuple):
+    """It says who may make a context. Whether an exclusive GPU is taken is judged with its holders, by the gate."""
+
+    is_prohibited: bool
+    is_exclusive: bool
 
 
 def temperature(reading: Temperatures) -> CheckResult:

@@ -11,7 +11,9 @@ from ci_gpu.model.gpu import Unread
 
 WINDOW = 2 * 3600  # seconds; older lines are history
 XID = r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): (\d+)"
+SXID = r"nvidia-nvswitch\d+: SXid \([^)]*\): (\d+(?:, (?:Non-fatal|Fatal))?)"
 AMDGPU = r"amdgpu ([0-9a-f]+:[0-9a-f]+:[0-9a-f]+)\.\d: .*?(GPU reset\(\d+\) (?:failed|succeeded)|device lost from bus)"
+SWITCH = "switch"  # in place of a PCI slot
 RELOADED = "NVRM: loading NVIDIA"
 
 
@@ -35,11 +37,15 @@ class _Log:
             if not chunks[-1]:
                 break
         # Priorities above 7 are lines that a program wrote.
-        for when, line in re.findall(r"(?m)^[0-7],\d+,(\d+)[^;\n]*;((?:NVRM|amdgpu).*)", os.fsdecode(b"".join(chunks))):
+        for when, line in re.findall(
+            r"(?m)^[0-7],\d+,(\d+)[^;\n]*;((?:NVRM|amdgpu|nvidia-nvswitch).*)", os.fsdecode(b"".join(chunks))
+        ):
             if line.startswith(RELOADED):
-                self.events = [event for event in self.events if not event[2].isdigit()]
+                self.events = [event for event in self.events if not event[2][0].isdigit()]
             elif match := re.match(XID, line) or re.match(AMDGPU, line):
                 self.events.append((int(when) / 1e6, _slot(match[1]), match[2]))
+            elif match := re.match(SXID, line):
+                self.events.append((int(when) / 1e6, SWITCH, match[1]))
 
 
 _log = cache(_Log)
@@ -53,9 +59,14 @@ def events(address: str) -> tuple[str, ...] | Unread:
     """Gives Xid codes or amdgpu's words, oldest first. The rest of a line may name another job's process."""
     if not address:
         return Unread("the GPU's PCI address is not known")
+    return recent(_slot(address))
+
+
+def recent(place: str) -> tuple[str, ...] | Unread:
+    """Gives the events of one PCI slot, or of any `SWITCH`."""
     try:
         _log().catch_up()
     except OSError as error:
         return Unread(f"the kernel log cannot be read: {error.strerror}")
     since = time.monotonic() - WINDOW
-    return tuple(what for when, slot, what in _log().events if slot == _slot(address) and when >= since)
+    return tuple(what for when, slot, what in _log().events if slot == place and when >= since)

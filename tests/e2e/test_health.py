@@ -51,6 +51,8 @@ def assert_verdict(step, verdict, check):
     ("check", "answers", "verdict"),
     [
         ("recovery-action", {RECOVERY: 1}, "fail"),
+        ("recovery-action", {RECOVERY: 5}, "pass"),
+        ("recovery-action", {RECOVERY: 6}, "fail"),
         ("row-remapping", rows(0, 4, 1, 0), "fail"),
         ("row-remapping", rows(0, 4, 0, 1), "fail"),
         ("row-remapping", rows(7, 4, 0, 0), "pass"),
@@ -65,10 +67,10 @@ def assert_verdict(step, verdict, check):
         ("slowdown", {SLOWDOWN: 0x1 | 0x4 | 0x20}, "pass"),
         ("temperature", heat(89), "fail"),
         ("temperature", heat(88), "pass"),
-        ("pcie-link", {"DeviceGetCurrPcieLinkWidth": 4, "DeviceGetMaxPcieLinkWidth": 16}, "warn"),
-        ("nvlink", links(1, 0, 1), "warn"),
+        ("pcie-link", {"DeviceGetCurrPcieLinkWidth": 4, "DeviceGetMaxPcieLinkWidth": 16}, "pass"),
+        ("nvlink", links(1, 0, 1), "pass"),
         ("nvlink", links(0, 0), "pass"),
-        ("persistence", {"DeviceGetPersistenceMode": 0}, "warn"),
+        ("persistence", {"DeviceGetPersistenceMode": 0}, "pass"),
     ],
 )
 def test_nvidia(node, runner, check, answers, verdict):
@@ -80,7 +82,8 @@ def test_nvidia(node, runner, check, answers, verdict):
 
 
 @pytest.mark.parametrize(
-    ("number", "recovery", "verdict"), [(79, None, "fail"), (79, 0, "warn"), (63, None, "warn"), (31, None, "pass")]
+    ("number", "recovery", "verdict"),
+    [(62, None, "fail"), (79, None, "fail"), (79, 0, "warn"), (63, None, "warn"), (31, None, "pass")],
 )
 def test_an_xid_counts_for_its_own_gpu(node, runner, number, recovery, verdict):
     gpu = node.nvidia(2)[1]

@@ -80,7 +80,7 @@ def test_our_own_memory_does_not_hide_anothers(gpus, runner):
     job = runner.job()
     job.start("python3 serve.py").use(gpus[0])
     gpus[0].leak(2_000)
-    assert_unfit(job.tool(f"run {NO_WAIT}"), "stranded")
+    assert_unfit(job.tool(f"run {NO_WAIT}"), "busy")
 
 
 @pytest.mark.parametrize("error", [nvidia.UNKNOWN, nvidia.NO_PERMISSION])

@@ -116,6 +116,8 @@ class NvidiaGpu(Device):
             **{f"NvLinkState.{link}": 1 for link in range(18)},
             "RemappedRows": bytes(16),
             "GpuFabricInfo": struct.pack("24xB", 3),
+            **dict.fromkeys(("PowerManagementLimit", "PowerManagementDefaultLimit"), 700_000),
+            "ComputeMode": 0,
             "PersistenceMode": 1,
             "Temperature.0": 35,
             "TemperatureThreshold.1": 89,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ci_gpu.config.commands import VERIFY
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
-from ci_gpu.gate.fitness import GpuStatus, is_excused
+from ci_gpu.gate.fitness import GpuStatus, closed_to_us, is_excused, is_mps_server
 from ci_gpu.gate.holders import Holder
 from ci_gpu.model.findings import Code, Fault, Finding, Level, Reason
 from ci_gpu.model.gpu import DriverProcess
@@ -47,9 +47,12 @@ class GateFindings:
             elif status.fit:
                 used = f"others use {text.size(status.counted)}, and may use {text.size(status.limit)}"
                 yield Finding(Code.GPU_FIT, f"GPU {status.gpu.id}", Level.OK, f"GPU {status.gpu.id} is fit: {used}.")
+            elif status.is_taken:
+                yield self._taken(status)
             elif status.crowding:
                 yield self._too_full(status)
             yield from self._orphans(status)
+        yield from self._unseen_neighbours()
         for fault, ids in faults.items():
             subject = f"GPU {ids[0]} is" if len(ids) == 1 else f"GPUs {', '.join(ids)} are"
             remedy = _join(fault.remedy, self._way_around(fault.reason))
@@ -104,6 +107,23 @@ class GateFindings:
             Reason.HARDWARE,
         )
 
+    def _unseen_neighbours(self) -> Iterator[Finding]:
+        """Warns where memory is known only from a process list that leaves other containers out."""
+        ids = [status.gpu.id for status in self._assessment.fit if status.gpu.is_summed and not status.unowned]
+        if ids and self._assessment.table.visibility.contained:
+            message = f"On GPU {', '.join(ids)}, memory that is used outside this container cannot be seen from here."
+            remedy = "The GPU shares the host's memory. Run the check on the host, or give the container --pid=host."
+            yield Finding(Code.MEMORY_UNSEEN, "unified memory", Level.WARNING, message, remedy)
+
+    def _taken(self, status: GpuStatus) -> Finding:
+        gpu, holder = status.gpu.id, status.holders[0]
+        cause, remedy = self._held_by(holder, gpu)
+        # --protect excuses memory, but would leave the GPU just as taken.
+        remedy = "" if is_excused(holder) else remedy.removesuffix(remedies.BESIDE_IT).strip()
+        remedy = _join(remedy, "To share the GPU, run `nvidia-smi -c DEFAULT` as root.", self._way_around(Reason.BUSY))
+        message = f"GPU {gpu} is not fit: it is in exclusive mode, and taken. {cause}"
+        return Finding(Code.GPU_BUSY, f"GPU {gpu}", self._level, message, remedy, Reason.BUSY)
+
     def _too_full(self, status: GpuStatus) -> Finding:
         gpu = status.gpu
         holders = sorted(status.holders, key=lambda holder: -(holder.use.sizes[gpu.id] or 0))
@@ -127,6 +147,8 @@ class GateFindings:
         if found := obstacle(holder, ending, self._host):
             return f"{cause} It {found.cause}.", found.remedy
         judgement = holder.judgement
+        if is_mps_server(holder):
+            return f"{cause} That is its clients' memory.", "Wait for the MPS clients with --wait-busy, or end them."
         if is_excused(holder):
             return cause, "Its share would not count, but the driver does not say what it is: raise --max-used-mib."
         if judgement.kind is Kind.LEFTOVER:
@@ -143,8 +165,13 @@ class GateFindings:
                 f"{cause} It may be held in another PID namespace (a container or pod), or by a hidden process.",
                 f"Run `gpu-hygiene status` as root on {self._host}'s node to see whose it is.",
             )
+        if status.gpu.windows_share:
+            return f"{cause} Under WSL2, it may be a Windows program's.", "Close that, or raise --max-used-mib."
+        if closed_to_us(self._assessment.table):
+            return f"{cause} Another user's process, or a container's, may have it.", "Set --sudo to see whose it is."
         if status.crowding != Reason.STRANDED:
-            return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", ""
+            remedy = "" if status.holders else "Run the check before GPU work starts, or raise --max-used-mib."
+            return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", remedy
         stuck = [str(process.pid) for process in self._assessment.table if process.stuck]
         hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
         remedy = "Reset" if VERIFY in self._state.seconds else "It may still be draining. If it stays, reset"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 CUDA = "CUDA_VISIBLE_DEVICES"
 UVM_FILE = "/dev/nvidia-uvm"
 WSL_FILE = "/dev/dxg"
+JETSON_FILE = "/dev/nvmap"
 
 
 class Nvidia(Vendor):
@@ -25,7 +26,7 @@ class Nvidia(Vendor):
     control_files = ("/dev/nvidiactl", UVM_FILE, WSL_FILE)
     is_slow = True
     mask_variable, mask_variables, masks_by_uuid = CUDA, (CUDA,), True
-    compute_files, opaque_files = (UVM_FILE, WSL_FILE), (WSL_FILE,)
+    compute_files, opaque_files = (UVM_FILE, WSL_FILE, JETSON_FILE), (WSL_FILE, JETSON_FILE)
 
     def preload(self) -> None:
         import_module(".listing", __name__)

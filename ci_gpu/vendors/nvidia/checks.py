@@ -1,4 +1,4 @@
-"""NVIDIA's health checks. Each has its reading, its reader and its rule side by side, and one line in `CHECKS`."""
+"""NVIDIA's health checks. Each has a reader and a rule, here or in `links` or `set_up`, and one line in `CHECKS`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from ci_gpu.vendors.checks import (
     PASS,
     REPLACE,
     RESET,
-    SKIP,
     WARN,
     Check,
     CheckResult,
@@ -24,6 +23,7 @@ from ci_gpu.vendors.checks import (
     retired_pages,
     temperature,
 )
+from ci_gpu.vendors.nvidia import links, set_up
 
 if TYPE_CHECKING:
     from ci_gpu.vendors.nvidia.probe import Probe
@@ -34,22 +34,31 @@ RECOVERY_ACTIONS = {
     2: ("a reboot", "Reboot the host."),
     3: ("its peer-to-peer traffic to stop", "End all work on this host's GPUs. If that does not clear it, reboot."),
     4: ("draining and a reset", RESET),
+    **dict.fromkeys((6, 7), ("a reboot", "Reboot the host.")),
 }
-FABRIC_STATES, FABRIC_COMPLETED = {1: "has not started", 2: "is still in progress"}, 3
+RECOVER_IMEX_DOMAIN = 5  # It concerns NVLink between hosts, and the GPU itself is sound.
 HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}  # NVML's clock events
-# From NVIDIA's Xid catalogue. DCGM and gpud take the same ones to need a reset.
+# These are the ones after which NVIDIA's Xid catalogue asks for a reset.
 FATAL_XIDS = {
+    46: "the GPU stopped processing",
     48: "double-bit ECC error",
+    62: "micro-controller halt",
     64: "row remapping failed",
     74: "NVLink error",
     79: "fell off the bus",
     95: "uncontained memory error",
+    109: "context switch timed out",
+    110: "security fault",
     119: "GSP timed out",
     120: "GSP error",
+    136: "link training failed",
     140: "unrecovered ECC error",
+    143: "GPU initialisation error",
+    155: "NVLink software error",
+    156: "resource retirement",
+    158: "GPU fatal timeout",
 }
 APPLICATION_XIDS = (13, 31, 43, 45)
-MOST_NVLINKS = 36
 
 
 def read_recovery_action(probe: Probe) -> int:
@@ -59,13 +68,15 @@ def read_recovery_action(probe: Probe) -> int:
 def recovery_action(action: int) -> CheckResult:
     if not action:
         return CheckResult(PASS, "the driver asks for no recovery")
+    if action == RECOVER_IMEX_DOMAIN:
+        return CheckResult(PASS, "the GPU needs no recovery, but the IMEX domain that links it to other hosts does")
     what, remedy = RECOVERY_ACTIONS.get(action, (f"recovery action {action}", RESET))
     return CheckResult(FAIL, f"the driver asks for {what}", remedy)
 
 
 def _has_recovered(probe: Probe) -> bool:
     """An error is history once the driver says that it needs no recovery. An older driver cannot say so."""
-    return probe.take(read_recovery_action) == 0
+    return probe.take(read_recovery_action) in (0, RECOVER_IMEX_DOMAIN)
 
 
 class RowRemapping(NamedTuple):
@@ -122,41 +133,9 @@ def new_ecc_errors(before: Gpu, after: Gpu) -> Fault | None:
     return Fault(f"new uncorrected ECC errors under load: {new}", REPLACE, Reason.HARDWARE) if new else None
 
 
-class Fabric(NamedTuple):
-    """The fabric manager's set-up of a GPU has a state, and ends with an NVML error code or 0."""
-
-    state: int
-    error: int
-
-
-def read_fabric(probe: Probe) -> Fabric | Unread:
-    facts = probe.nvml.c_nvmlGpuFabricInfoV_t()
-    if probe.ask_if_known("nvmlDeviceGetGpuFabricInfoV", probe.by_reference(facts)) is None:
-        facts = probe.nvml.c_nvmlGpuFabricInfo_t()
-        probe.ask("nvmlDeviceGetGpuFabricInfo", probe.by_reference(facts))
-    state = facts.state & 0xFF  # one byte in the driver, though pynvml reads four
-    return NOT_SUPPORTED if state == probe.nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED else Fabric(state, facts.status)
-
-
-def fabric(set_up: Fabric) -> CheckResult:
-    remedy = "Restart nvidia-fabricmanager, and check that its version is the driver's."
-    if set_up.state != FABRIC_COMPLETED:
-        state = FABRIC_STATES.get(set_up.state, f"is in state {set_up.state}")
-        return CheckResult(FAIL, f"its NVLink fabric set-up {state}", remedy)
-    if set_up.error:
-        return CheckResult(FAIL, f"its NVLink fabric set-up ended with error {set_up.error}", remedy)
-    return CheckResult(PASS, "the fabric is set up")
-
-
 def read_slowdowns(probe: Probe) -> tuple[str, ...]:
     """Names the hardware slowdowns that last, since a change of power state sets them for a moment."""
-
-    def flags() -> int:
-        events = probe.ask_if_known("nvmlDeviceGetCurrentClocksEventReasons")
-        events = probe.ask("nvmlDeviceGetCurrentClocksThrottleReasons") if events is None else events
-        return int(events) & sum(HARDWARE_SLOWDOWNS)
-
-    lasting = probe.lasting(flags)
+    lasting = probe.lasting(lambda: set_up.read_clock_events(probe) & sum(HARDWARE_SLOWDOWNS))
     return tuple(cause for flag, cause in HARDWARE_SLOWDOWNS.items() if lasting & flag)
 
 
@@ -199,6 +178,16 @@ def xid(xids: Xids) -> CheckResult:
     return CheckResult(WARN, cause, "If it recurs, look it up in NVIDIA's Xid catalogue.")
 
 
+def switch_errors(errors: tuple[str, ...]) -> CheckResult:
+    """A switch serves every GPU, and only the driver can say which of them an error has harmed."""
+    if not errors:
+        return CheckResult(PASS, "no SXid in the last 2 hours")
+    cause = f"an NVSwitch logged SXid {'; '.join(dict.fromkeys(errors))} in the last 2 hours"
+    if any(error.endswith(", Fatal") for error in errors):
+        return CheckResult(WARN, cause, "If jobs on several GPUs fail, reboot the host.")
+    return CheckResult(PASS, cause)
+
+
 def new_xids(before: Gpu, after: Gpu) -> Fault | None:
     earlier, later = (Counter((gpu.reading(Xids) or Xids()).codes) for gpu in (before, after))
     # Under MIG, an application's Xid may be from a neighbour's instance.
@@ -207,58 +196,22 @@ def new_xids(before: Gpu, after: Gpu) -> Fault | None:
     return Fault(f"the kernel logged Xid {', '.join(map(str, codes))} under load", RESET, reason) if codes else None
 
 
-class PcieLink(NamedTuple):
-    """How many lanes the link uses, and how many it could."""
-
-    width: int
-    full_width: int
-
-
-def read_pcie_link(probe: Probe) -> PcieLink:
-    return PcieLink(probe.ask("nvmlDeviceGetCurrPcieLinkWidth"), probe.ask("nvmlDeviceGetMaxPcieLinkWidth"))
-
-
-def pcie_link(link: PcieLink) -> CheckResult:
-    """Only the width counts, since the generation drops whenever the GPU is idle."""
-    if 0 < link.width < link.full_width:
-        cause = f"its PCIe link has narrowed to x{link.width} of x{link.full_width}"
-        return CheckResult(WARN, cause, "Reseat the card or its riser.")
-    return CheckResult(PASS, "the link has its full width")
-
-
-def read_nvlinks(probe: Probe) -> list[bool]:
-    """Says of each link whether it is up."""
-    links: list[bool] = []
-    while len(links) < MOST_NVLINKS and (up := probe.ask_if_known("nvmlDeviceGetNvLinkState", len(links))) is not None:
-        links.append(bool(up))
-    return links
-
-
-def nvlink(links: list[bool]) -> CheckResult:
-    if not any(links):
-        return CheckResult(SKIP, "no link is connected")  # as on a card without a bridge, or alone in a virtual machine
-    if not all(links):
-        return CheckResult(WARN, f"{links.count(False)} of its {len(links)} NVLinks are down", RESET)
-    return CheckResult(PASS, "all links are up")
-
-
-def persistence(enabled: bool) -> CheckResult:
-    if not enabled:
-        return CheckResult(WARN, "persistence mode is off, which slows every start", "Run nvidia-persistenced.")
-    return CheckResult(PASS, "persistence mode is on")
-
-
 CHECKS: list[Check[Probe]] = [
     Check("recovery-action", read_recovery_action, recovery_action),
     Check("row-remapping", read_row_remapping, row_remapping),
     Check("retired-pages", lambda probe: bool(probe.ask("nvmlDeviceGetRetiredPagesPendingStatus")), retired_pages),
     Check("ecc", read_ecc, ecc, after_burn=new_ecc_errors),
-    Check("fabric", read_fabric, fabric),
+    Check("fabric", links.read_fabric, links.fabric, on_host=links.fabric_manager),
     Check("slowdown", read_slowdowns, slowdown),
     Check("temperature", read_temperatures, temperature),
     Check("xid", read_xids, xid, after_burn=new_xids),
-    Check("pcie-link", read_pcie_link, pcie_link),
-    Check("nvlink", read_nvlinks, nvlink),
-    Check("persistence", lambda probe: bool(probe.ask("nvmlDeviceGetPersistenceMode")), persistence),
+    Check("sxid", lambda probe: probe.switch_events(), switch_errors),
+    Check("pcie-link", links.read_pcie_link, links.pcie_link, on_host=links.narrower_than_peers),
+    Check("nvlink", links.read_nvlinks, links.nvlink, on_host=links.fewer_links_than_peers),
+    Check("compute-mode", set_up.read_compute_mode, set_up.compute_mode),
+    Check("uvm", set_up.read_uvm, set_up.uvm, on_host=set_up.uvm_in_a_container),
+    Check("power-limit", set_up.read_power_limit, set_up.power_limit, on_host=set_up.other_limit_than_peers),
+    Check("clocks", set_up.read_clocks, set_up.clocks, on_host=set_up.locked_unlike_peers),
+    Check("persistence", set_up.read_persistence, set_up.persistence),
     Check("power", lambda probe: Power(probe.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
 ]

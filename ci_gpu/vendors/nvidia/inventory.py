@@ -10,14 +10,15 @@ from typing import Any
 import pynvml
 
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import NVIDIA, DriverProcess, Gpu, Inventory
+from ci_gpu.model.gpu import IDLE_BYTES, MIB, NVIDIA, DriverProcess, Gpu, Inventory
 from ci_gpu.vendors import bus
 from ci_gpu.vendors.checks import take_readings
-from ci_gpu.vendors.nvidia import WSL_FILE
+from ci_gpu.vendors.nvidia import JETSON_FILE, WSL_FILE, listing
 from ci_gpu.vendors.nvidia.checks import CHECKS
 from ci_gpu.vendors.nvidia.nvml import UNAVAILABLE, UNSUPPORTED, attempt, fault_of
 from ci_gpu.vendors.nvidia.probe import Probe, begin_poll
 
+WINDOWS_SHARE = 3072 * MIB  # Windows is seen to hold 0.7 to 2.8 GiB for good
 NO_INSTANCES = Fault(
     "MIG is on, and the job sees no instance",
     "Create instances with `nvidia-smi mig -cgi PROFILE -C`, or turn MIG off.",
@@ -72,7 +73,7 @@ def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
         instances = _instances(handle)
         if instances is None:
             return [_measure(gpu, handle)]
-        return [_instance(gpu, *each) for each in instances] or [gpu._replace(fault=NO_INSTANCES)]
+        return _instances_of(gpu, instances) or [gpu._replace(fault=NO_INSTANCES)]
     except pynvml.NVMLError as error:
         return [gpu._replace(fault=fault_of(error))]
 
@@ -86,7 +87,7 @@ def _identify(gpu: Gpu, handle: Any) -> Gpu:
         model=attempt(pynvml.nvmlDeviceGetName, handle) or gpu.model,
         uuid=attempt(pynvml.nvmlDeviceGetUUID, handle) or gpu.uuid,
         address=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}{pci.busId[-2:]}" if pci else gpu.address,
-        file=WSL_FILE if os.path.exists(WSL_FILE) else file,
+        file=next(filter(os.path.exists, (WSL_FILE, JETSON_FILE)), file),
         present=True,
         denied_file="",
     )
@@ -102,6 +103,23 @@ def _instances(handle: Any) -> list[tuple[int, Any]] | None:
     not_ours = (*UNAVAILABLE, pynvml.NVML_ERROR_NOT_FOUND)
     handles = [attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, n, unless=not_ours) for n in range(most)]
     return [(n, each) for n, each in enumerate(handles) if each is not None]
+
+
+def _instances_of(parent: Gpu, instances: list[tuple[int, Any]]) -> list[Gpu]:
+    """Compute instances of one GPU instance each report all of its memory, so the siblings' use is taken off."""
+    gpus = [_instance(parent, *each) for each in instances]
+    pools = [
+        None if gpu.fault else attempt(pynvml.nvmlDeviceGetGpuInstanceId, handle)
+        for gpu, (_, handle) in zip(gpus, instances)
+    ]
+
+    def less_siblings(gpu: Gpu, pool: int | None) -> Gpu:
+        if pool is None or gpu.used is None:
+            return gpu
+        listed = {each for other, its in zip(gpus, pools) if its == pool for each in other.driver_processes}
+        return gpu._replace(used=max(gpu.used - sum(each.size or 0 for each in listed - {*gpu.driver_processes}), 0))
+
+    return list(map(less_siblings, gpus, pools))
 
 
 def _instance(parent: Gpu, number: int, handle: Any) -> Gpu:
@@ -125,13 +143,17 @@ def _measure(gpu: Gpu, handle: Any) -> Gpu:
     except pynvml.NVMLError as error:
         fault = fault_of(error)
         return gpu._replace(fault=fault._replace(cause=f"its memory cannot be read: {fault.cause}"))
+    sizes = [driver_process.size or 0 for driver_process in gpu.driver_processes]
+    can_sum = driver_processes is not None and all(sizes)
     if memory:
-        return gpu._replace(total=memory.total, used=memory.used)
-    if driver_processes is None or any(driver_process.size is None for driver_process in driver_processes):
+        # Pages that the kernel has taken, for its cache or for a process that has ended, are given up on demand.
+        if can_sum and memory.used - sum(sizes) > IDLE_BYTES and listing.is_numa_node(gpu):
+            return gpu._replace(total=memory.total, used=sum(sizes), is_summed=True)
+        return gpu._replace(total=memory.total, used=memory.used, windows_share=WINDOWS_SHARE * (gpu.file == WSL_FILE))
+    if not can_sum:
         return gpu._replace(fault=NO_FIGURE)
-    # Unified memory: the GPU's memory is the host's.
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return gpu._replace(total=total, used=sum(driver_process.size or 0 for driver_process in driver_processes))
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # its memory is the host's
+    return gpu._replace(total=total, used=sum(sizes), is_summed=True)
 
 
 def _driver_processes(handle: Any) -> tuple[DriverProcess, ...] | None:
@@ -143,7 +165,8 @@ def _driver_processes(handle: Any) -> tuple[DriverProcess, ...] | None:
     if lists[0] is None and not sizes:
         return None
     # A context is never free of charge: some drivers say 0 when they do not know.
-    return tuple(DriverProcess(pid, size or None) for pid, size in sizes.items())
+    computing = {entry.pid for entries in (lists[0], lists[2]) for entry in entries or ()}
+    return tuple(DriverProcess(pid, size or None, pid not in computing) for pid, size in sizes.items())
 
 
 def _processes(handle: Any, kind: str) -> Any:

@@ -27,3 +27,8 @@ def read() -> list[Gpu]:
         )
         gpus.append(bus.with_access(gpu))
     return gpus
+
+
+def is_numa_node(gpu: Gpu) -> bool:
+    """Says whether the kernel uses the GPU's memory as its own, as on a GH200 or GB200."""
+    return bool(re.search(r"(?m)^Status:\s*online\s*$", read_or_empty(f"{FOLDER}/{gpu.address}/numa_status")))

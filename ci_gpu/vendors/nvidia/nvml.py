@@ -10,7 +10,8 @@ import pynvml
 from ci_gpu.model.findings import Fault, Reason
 
 UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-UNAVAILABLE = (*UNSUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
+# A sandbox such as gVisor refuses the calls that it does not know as an error of the operating system.
+UNAVAILABLE = (*UNSUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
 
 _FAULTS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: Fault(

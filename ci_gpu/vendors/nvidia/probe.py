@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import struct
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from ci_gpu.model.gpu import Unread
+from ci_gpu.util.files import list_or_empty
 from ci_gpu.vendors import kernel_log
 from ci_gpu.vendors.checks import NO_PERMISSION, NOT_SUPPORTED
 from ci_gpu.vendors.nvidia.nvml import UNAVAILABLE, attempt, fault_of
@@ -27,6 +30,7 @@ class Probe:
     """A probe asks NVML about one card, so that the checks need not import pynvml. Functions go by pynvml's names."""
 
     nvml: Any = pynvml  # for its constants and structures
+    has_file = staticmethod(os.path.exists)
     by_reference = staticmethod(ctypes.byref)
 
     def __init__(self, handle: Any, address: str) -> None:
@@ -52,6 +56,12 @@ class Probe:
         found = getattr(pynvml, function, None)
         return found and attempt(found, self._handle, *arguments, unless=(*UNAVAILABLE, *_TOO_OLD))
 
+    def structure(self, function: str, layout: str, version: int = 0) -> tuple[int, ...] | None:
+        """Is like `ask_if_known`, for a function that fills a structure. `layout` is in the notation of `struct`."""
+        buffer = ctypes.create_string_buffer(size := struct.calcsize(layout))
+        struct.pack_into("I", buffer, 0, version and size | version << 24)
+        return None if self.ask_if_known(function, buffer) is None else struct.unpack(layout, buffer)
+
     def field(self, field_id: int) -> int:
         """Gives one of NVML's unsigned field values."""
         field = self.ask("nvmlDeviceGetFieldValues", [field_id])[0]
@@ -73,6 +83,12 @@ class Probe:
 
     def kernel_events(self) -> tuple[str, ...] | Unread:
         return kernel_log.events(self._address)
+
+    def has_switches(self) -> bool:
+        return bool(list_or_empty("/proc/driver/nvidia-nvswitch/devices"))
+
+    def switch_events(self) -> tuple[str, ...] | Unread:
+        return kernel_log.recent(kernel_log.SWITCH)
 
 
 def _unread(error: Any) -> Unread:
