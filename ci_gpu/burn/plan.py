@@ -51,13 +51,21 @@ def command(settings: Settings, all_reduce: bool = False) -> list[str]:
 def environment(gpus: Sequence[Gpu], assessment: Assessment | None, environ: Mapping[str, str]) -> dict[str, str]:
     """Gives the environment of a worker process, which is pinned to `gpus`."""
     masks = {name for vendor in VENDORS for name in vendor.mask_variables}
-    env = {name: value for name, value in environ.items() if name not in masks}
+    env = {name: value for name, value in environ.items() if name not in masks and not _picks_kernels(name, value)}
     env["ROCBLAS_DEFAULT_ATOMICS_MODE"] = "0"  # atomics would add in another order each time
     env["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's images set it, which would turn fp32 into tf32
     if not (gpus and assessment):
         return env
     every = [mask for mask in assessment.selection.masks if mask.vendor == gpus[0].vendor][-1]
     return {**env, **vendor_of(gpus[0]).masks.pin(gpus, assessment.inventory, every)}
+
+
+def _picks_kernels(name: str, value: str) -> bool:
+    """Says whether the variable leads `torch.mm` to kernels that may round a partial sum to 16 bits."""
+    return (
+        name in ("TORCH_BLAS_PREFER_CUBLASLT", "TORCH_BLAS_PREFER_HIPBLASLT", "PYTORCH_TUNABLEOP_ENABLED")
+        and value != "0"
+    )
 
 
 def obstacle(status: GpuStatus, assessment: Assessment) -> Fault | None:

@@ -1,13 +1,16 @@
 """One wrong bit, anywhere and at any time, is caught; and nothing else is."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
+from ci_gpu.burn import plan  # noqa: E402
 from ci_gpu.burn.worker import precisions  # noqa: E402
 from ci_gpu.burn.worker.load import INTEGER_TURN, Load, shape_for  # noqa: E402
+from ci_gpu.burn.worker.main import CannotError, available  # noqa: E402
 from ci_gpu.burn.worker.memory import Pattern  # noqa: E402
 from ci_gpu.burn.worker.precisions import PRECISIONS  # noqa: E402
 from ci_gpu.burn.worker.proof import WrongResultError, bits, prove  # noqa: E402
@@ -123,13 +126,65 @@ def test_every_sum_fits_its_accumulator():
     assert all(each.most**2 * each.depth < room.get(name, 1 << 24) for name, each in PRECISIONS.items())
 
 
+@pytest.mark.parametrize("name", ["fp4", "fp8"])
+def test_a_split_sum_in_the_results_type_is_still_exact(name):
+    precision = PRECISIONS[name]
+    a, b = (precisions.integers(precision, (32, precision.depth), CPU)[1] for _ in "ab")
+    parts = (x.float() @ y.float().t() / precision.scale**2 for x, y in zip(a.chunk(4, 1), b.chunk(4, 1)))
+    prove(sum(part.to(getattr(torch, precision.result)) for part in parts), a, b, precision.scale)
+
+
+def test_a_worker_is_not_led_to_kernels_that_round_partial_sums():
+    environ = {"TORCH_BLAS_PREFER_CUBLASLT": "1", "PYTORCH_TUNABLEOP_ENABLED": "1", "TORCH_BLAS_PREFER_HIPBLASLT": "0"}
+    assert plan.environment((), None, environ).keys() & environ.keys() == {"TORCH_BLAS_PREFER_HIPBLASLT"}
+
+
+def on_amd(monkeypatch, name, architecture):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.version, "hip", "6.4")
+        patch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName=architecture))
+        return precisions.on_device(PRECISIONS[name], torch.device("cuda", 0))
+
+
+@pytest.mark.parametrize("name", ["bf16", "fp16"])
+def test_only_a_radeon_may_sum_inexactly_and_its_faults_are_still_caught(monkeypatch, name):
+    def slightly_off(a, b, out):
+        return out.copy_(a.float() @ b.float().t() - 0.01 / PRECISIONS[name].scale ** 2)
+
+    radeon, instinct = (
+        on_amd(monkeypatch, name, each)._replace(multiply=slightly_off) for each in ("gfx1100", "gfx942:xnack-")
+    )
+    assert burn(radeon, lambda *_: None)
+    for precision, spoil in [
+        (instinct, lambda *_: None),
+        (radeon, lambda product, n: n == 7 and flip(product, 5, 0)),
+        (radeon, lambda product, _: flip(product, int(product.argmax()), 4)),
+        (radeon, lambda product, n: n < 2 and bits(product)[3, 5].fill_(-1)),
+    ]:
+        with pytest.raises(WrongResultError):
+            burn(precision, spoil)
+
+
+def test_a_card_that_hipblaslt_lacks_is_burned_in_the_other_precisions(monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("CUDA error: HIPBLAS_STATUS_INVALID_VALUE when calling hipblasLtMatmulAlgoGetHeuristic")
+
+    monkeypatch.setattr(torch, "_int_mm", refuse)
+    assert available(CPU, ()).keys() & {"int8", "fp32"} == {"fp32"}
+    with pytest.raises(CannotError, match="int8"):
+        available(CPU, ["int8"])
+    monkeypatch.setattr(torch, "mm", refuse)
+    with pytest.raises(RuntimeError):
+        available(CPU, ())
+
+
 def test_fp4s_codes_stand_for_their_values():
     packed, doubled = precisions.integers(PRECISIONS["fp4"], SHAPE, CPU)
     values = torch.tensor([sign * each for sign in (1, -1) for each in (0, 0.5, 1, 1.5, 2, 3, 4, 6)])
     pairs = packed.view(torch.uint8).long()
     decoded = torch.stack([values[pairs & 15], values[pairs >> 4]], -1).flatten(1)
     assert torch.equal(decoded * 2, doubled.float())
-    prove((decoded @ decoded.t()).bfloat16(), doubled, doubled, PRECISIONS["fp4"].scale)
+    prove((decoded @ decoded.t()), doubled, doubled, PRECISIONS["fp4"].scale)
 
 
 @pytest.mark.parametrize("budget", [1 << 20, 500 << 20, 6 << 30])

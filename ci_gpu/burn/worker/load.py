@@ -73,7 +73,7 @@ class Load:
     def _prove(self) -> Operands:
         (a, whole_a), (b, whole_b) = (precisions.integers(self.precision, self._shape, self._device) for _ in "ab")
         operands = self._first(a, b)
-        prove(operands.first, whole_a, whole_b, self.precision.scale)
+        prove(operands.first, whole_a, whole_b, self.precision.scale, self.precision.exact)
         return operands
 
     def _noise(self) -> Operands:

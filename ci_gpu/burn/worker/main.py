@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -31,15 +30,15 @@ def available(device: torch.device, asked: Sequence[str]) -> dict[str, Precision
     """Gives the precisions that were asked for. For "mixed" or none, it gives all that the device has."""
     found = {}
     for name in PRECISIONS if not asked or "mixed" in asked else dict.fromkeys(asked):
-        precision = precisions.on_device(PRECISIONS[name], device)
+        if not (precision := precisions.on_device(PRECISIONS[name], device)):
+            continue
         try:
-            if precision:
-                Load(precision, device, (SMALLEST, SMALLEST))
-                found[name] = precision
+            Load(precision, device, (SMALLEST, SMALLEST))
+            found[name] = precision
         except WrongResultError as error:
             raise WrongResultError(f"{name}: {error}") from None
         except (RuntimeError, AttributeError, TypeError, ValueError) as error:
-            if not re.search("(?i)not.?(support|implement|compiled)|unsupported|only support|no attribute", str(error)):
+            if not precisions.is_lacking(precision, error):
                 raise
     if lacking := [name for name in asked if name not in (*found, "mixed")]:
         raise CannotError(f"this device, or this PyTorch ({torch.__version__}), cannot multiply in {lacking[0]}")

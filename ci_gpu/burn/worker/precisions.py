@@ -5,6 +5,7 @@ Integer operands are so small that every partial sum is exact, in any order, so 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Precision(NamedTuple):
     capability: tuple[int, int] = (0, 0)  # the least that an NVIDIA GPU needs
     scale: int = 1  # an operand is its integer divided by this
     side: int = 4096  # M and N on a GPU
+    exact: bool = True  # whether the device sums small integers without error
 
 
 def _mm(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
@@ -60,8 +62,9 @@ PRECISIONS = {
     each.name: each
     for each in (
         Precision("int8", "int8", "int32", 65536, 127, _int_mm, (7, 5)),
-        Precision("fp4", "float4_e2m1fn_x2", "bfloat16", 65536, 12, _fp4_mm, (10, 0), scale=2),
-        Precision("fp8", "float8_e4m3fn", "bfloat16", 32768, 3, _fp8_mm, (8, 9)),  # Hopper sums in about 14 bits
+        # cuBLASLt may split K and round each part to the result's type, and `_scaled_mm` has no switch against that.
+        Precision("fp4", "float4_e2m1fn_x2", "float32", 65536, 12, _fp4_mm, (10, 0), scale=2),
+        Precision("fp8", "float8_e4m3fn", "float32", 32768, 3, _fp8_mm, (8, 9)),  # Hopper sums in about 14 bits
         Precision("bf16", "bfloat16", "bfloat16", 16384, 15, _mm, (8, 0)),
         Precision("fp16", "float16", "float16", 16384, 15, _mm, scale=16),  # unscaled, the sums would overflow
         Precision("tf32", "float32", "float32", 16384, 31, _mm, (8, 0)),
@@ -88,7 +91,18 @@ def on_device(precision: Precision, device: torch.device) -> Precision | None:
     if name == "fp8" and architecture.startswith("gfx94"):
         return precision._replace(dtype="float8_e4m3fnuz")
     lacks = name in ("fp4", "tf32") or (name == "fp8" and not architecture.startswith(("gfx95", "gfx12")))
-    return None if lacks else precision
+    # The matrix units of gfx11 err even on small integers (ROCm/hipBLASLt#1464), so no Radeon's are relied on.
+    inexact = name in ("fp8", "bf16", "fp16") and re.match("gfx1[0-9]{2}", architecture)
+    return None if lacks else precision._replace(exact=not inexact)
+
+
+def is_lacking(precision: Precision, error: Exception) -> bool:
+    """Says whether a first multiplication raised this error because the device or its libraries lack the precision."""
+    if re.search("(?i)not.?(support|implement|compiled)|unsupported|only support|no attribute", str(error)):
+        return True
+    # Only `torch.mm` has another library to fall back on where hipBLASLt has no kernels for the card.
+    no_kernel = "HIPBLAS_STATUS_(INVALID_VALUE|ARCH_MISMATCH)|valid hipblaslt solution"
+    return precision.multiply is not _mm and bool(re.search(no_kernel, str(error)))
 
 
 def select(precision: Precision) -> None:

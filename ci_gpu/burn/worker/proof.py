@@ -18,17 +18,32 @@ def bits(tensor: Tensor) -> Tensor:
     return tensor.view(_BITS[tensor.element_size()])
 
 
-def prove(product: Tensor, a: Tensor, b: Tensor, scale: int) -> None:
-    """Raises WrongResultError unless `product` is a @ b.T / scale**2, for whole `a` and `b`."""
-    if product.element_size() == 2:
-        # Rounded sums cannot be proved. So prove a wide product, and round that once.
-        wide = torch.zeros(product.shape, dtype=torch.float32, device=product.device)
-        for part_a, part_b in zip(a.split(SLICE, 1), b.split(SLICE, 1)):
-            wide.addmm_(part_a.float(), part_b.float().t())
-        _freivalds(_whole(wide), a, b)
-        _require_equal(product, (wide / scale**2).to(product.dtype), "differ from the proved product")
+def prove(product: Tensor, a: Tensor, b: Tensor, scale: int, exact: bool = True) -> None:
+    """Raises WrongResultError unless `product` is a @ b.T / scale**2, for whole `a` and `b`.
+
+    If the device's sums are not `exact`, the product may be off by as much as rounding can explain.
+    """
+    if exact and product.element_size() > 2:
+        _freivalds(_whole(product if scale == 1 else product * scale**2), a, b)
+        return
+    # Rounded sums cannot be proved. So prove a wide product, and compare with that.
+    wide = torch.zeros(product.shape, dtype=torch.float32, device=product.device)
+    for part_a, part_b in zip(a.split(SLICE, 1), b.split(SLICE, 1)):
+        wide.addmm_(part_a.float(), part_b.float().t())
+    _freivalds(_whole(wide), a, b)
+    wide /= scale**2
+    if exact:
+        _require_equal(product, wide.to(product.dtype), "differ from the proved product")
     else:
-        _freivalds(_whole(product), a, b)
+        _require_close(product, wide, a.shape[1])
+
+
+def _require_close(found: Tensor, expected: Tensor, depth: int) -> None:
+    """Allows each of the `depth` additions an error in the last two bits of a 32-bit sum, and one last rounding."""
+    size = expected.abs()
+    slack = size * torch.finfo(found.dtype).eps + size.max() * (2 * depth * torch.finfo(torch.float32).eps)
+    if wrong := found.numel() - int(((found.float() - expected).abs() <= slack).sum()):  # A NaN is never close.
+        raise WrongResultError(f"{wrong} values in a product of integers are far from the proved product")
 
 
 def _whole(product: Tensor) -> Tensor:
