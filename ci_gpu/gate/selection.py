@@ -62,7 +62,8 @@ def narrowed(selection: GpuSelection, fit: Sequence[Gpu], environ: Mapping[str, 
     for vendor in VENDORS:
         if masks := [mask for mask in selection.masks if mask.vendor == vendor.name]:
             wanted = {gpu.id for gpu in fit if gpu.vendor == vendor.name}
-            mask = next((mask for mask in masks if wanted <= mask.items.keys()), masks[-1])
+            free = [mask for mask in masks if mask.variable not in variables]  # Both vendors read CUDA's.
+            mask = next((mask for mask in free if wanted <= mask.items.keys()), masks[-1])
             items = [item for each, item in mask.items.items() if each in wanted]
             variables.setdefault(mask.variable, ",".join(items))
             for name, value in vendor.masks.companions(mask.variable, items, environ).items():

@@ -40,6 +40,7 @@ class Gpu(NamedTuple):
     driver: str = ""
     instance: int | None = None  # under MIG
     parent_uuid: str = ""
+    mig_ids: tuple[int, int] | None = None  # of its GPU instance and its compute instance
     present: bool = True  # the job has its device file
     on_bus_only: bool = False  # and then `present` says whether the job should have had it
     denied_file: str = ""  # a device file that it needs and the job may not open

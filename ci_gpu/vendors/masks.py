@@ -4,10 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ci_gpu.model.gpu import Gpu
+
+
+class Repeat(Enum):
+    """This is what a runtime does when a mask names a GPU for the second time."""
+
+    IS_SKIPPED = auto()
+    ENDS_THE_LIST = auto()
+    HIDES_ALL = auto()
+
+
+class Grammar(NamedTuple):
+    """A grammar says how one runtime reads the items of its mask. Each pattern must match a whole item."""
+
+    ordinal: str  # its first group is the index
+    uuid: str
+    repeat: Repeat
+    mixes: bool = True  # whether indices and UUIDs may stand in one list
 
 
 class Mask(NamedTuple):
@@ -36,6 +54,9 @@ def by_name(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
     name = name.lower()
     if name == "all":
         return [gpu for gpu in gpus if gpu.present]
+    if path := re.fullmatch("mig-(gpu-[^/]+)/([0-9]{1,6})/([0-9]{1,6})", name):
+        ids = int(path[2]), int(path[3])
+        return [gpu for gpu in gpus if gpu.parent_uuid.lower().startswith(path[1]) and gpu.mig_ids == ids]
     if re.match("(gpu|mig)-.", name):
         return [gpu for gpu in gpus if any(uuid.lower().startswith(name) for uuid in (gpu.uuid, gpu.parent_uuid))]
     return [gpu for gpu in gpus if gpu.file and os.path.basename(gpu.file).lower() == os.path.basename(name)]
@@ -46,20 +67,47 @@ def unnamed(gpus: Sequence[Gpu], name: str) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.fault and gpu.present and not gpu.uuid and re.match(r"\D", name)]
 
 
-def read_mask(variable: str, text: str, vendor: str, gpus: Sequence[Gpu], order: Sequence[Gpu]) -> GpuSelection:
-    """Reads a mask as the runtimes do: integers index `order`, and an item that names nothing ends the list."""
+def read_mask(
+    variable: str, text: str, grammar: Grammar, vendor: str, gpus: Sequence[Gpu], order: Sequence[Gpu]
+) -> GpuSelection:
+    """Reads a mask as its runtime does. Indices count in `order`."""
+
+    def find(item: str) -> str:
+        if item.isdigit():
+            return order[int(item)].id if int(item) < len(order) else ""
+        if found := by_name(gpus, item):
+            return found[0].id if len({gpu.address for gpu in found}) == 1 else ""
+        return item if unnamed(gpus, item) else ""
+
+    found, problem = _walk(text, grammar, find)
     items: dict[str, str] = {}
-    for item in map(str.strip, text.rstrip(", \r\n").split(",") if text.strip() else ()):
-        if re.fullmatch("[0-9]{1,6}", item):
-            found = list(order[int(item) : int(item) + 1])
-        else:
-            found = by_name(gpus, item)
-            found = found[:1] if len({gpu.address for gpu in found}) == 1 else [] if found else unnamed(gpus, item)
-        if not found:
-            note = f"{variable} names {item!r}, which is not one GPU of this job, so its list ends there."
-            return GpuSelection(
-                tuple(items), variable, (Mask(vendor, variable, items),), () if item == "-1" else (note,)
-            )
-        for gpu in found:
-            items.setdefault(gpu.id, item)
-    return GpuSelection(tuple(items), variable, (Mask(vendor, variable, items),))
+    for key, item in found.items():
+        is_guess = key == item and not item.isdigit()
+        for each in [gpu.id for gpu in unnamed(gpus, item)] if is_guess else [key]:
+            items.setdefault(each, item)
+    notes = (f"{variable} {problem}.",) if problem else ()
+    return GpuSelection(tuple(items), variable, (Mask(vendor, variable, items),), notes)
+
+
+def well_formed(text: str, grammar: Grammar) -> list[str]:
+    """Gives the items of a mask that its runtime would accept, if the host has all the GPUs that they name."""
+    return list(_walk(text, grammar, lambda item: item)[0])
+
+
+def _walk(text: str, grammar: Grammar, find: Callable[[str], str]) -> tuple[dict[str, str], str]:
+    """Gives the items that count, each under what `find` makes of it, and says what is wrong with the rest."""
+    items: dict[str, str] = {}
+    for typed in map(str.strip, text.rstrip(", \r\n").split(",") if text.strip() else ()):
+        index = re.fullmatch(grammar.ordinal, typed)
+        item = index[1] if index else typed
+        if not (key := (index or re.fullmatch(grammar.uuid, typed)) and find(item)):
+            problem = f"names {typed!r}, which is not one GPU of this job, so its list ends there"
+            return items, "" if typed == "-1" else problem
+        if not grammar.mixes and any(each.isdigit() != item.isdigit() for each in items.values()):
+            return items, f"mixes indices and UUIDs, so its list ends at {typed!r}"
+        if key in items and grammar.repeat is Repeat.HIDES_ALL:
+            return {}, f"names a GPU for the second time with {typed!r}, so the job sees no GPU at all"
+        if key in items and grammar.repeat is Repeat.ENDS_THE_LIST:
+            return items, f"names a GPU for the second time with {typed!r}, so its list ends there"
+        items.setdefault(key, item)
+    return items, ""

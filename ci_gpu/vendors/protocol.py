@@ -21,6 +21,9 @@ class Masks(Protocol):
     def select(self, gpus: Sequence[Gpu], environ: Mapping[str, str]) -> GpuSelection:
         """Gives those of the vendor's GPUs that its runtime would show the job. The last mask names all of `gpus`."""
 
+    def listed(self, environ: Mapping[str, str]) -> list[str] | None:
+        """Gives a mask's item for each GPU that a program would see, without asking the driver. None means no mask."""
+
     def companions(self, variable: str, items: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
         """Gives the other variables that must change when `variable` is set to `items`."""
 

@@ -19,6 +19,13 @@ def with_uuids(gpus, env):
         ("nvidia", {CUDA: "{1:.12}"}, "1"),
         ("nvidia", {CUDA: "0,2,-1,3"}, "0,2"),
         ("nvidia", {CUDA: "1,9,2"}, "1"),
+        ("nvidia", {CUDA: "2-3"}, "2"),
+        ("nvidia", {CUDA: "+1, 03gpu"}, "1,3"),
+        ("nvidia", {CUDA: "1,nvidia2"}, "1"),
+        ("nvidia", {CUDA: "1,{2}"}, "1"),
+        ("amd", {ROCR: "1,1,2"}, "1"),
+        ("amd", {HIP: "1,1,2"}, "1,2"),
+        ("amd", {CUDA: "1,2-3"}, "1"),
         ("amd", {ROCR: "1,3"}, "1,3"),
         ("amd", {ROCR: "{2}"}, "2"),
         ("amd", {HIP: "2"}, "2"),
@@ -34,9 +41,12 @@ def test_masks_set_the_scope(node, runner, vendor, env, expected):
     assert step.exported == {}
 
 
-def test_an_empty_mask_means_no_gpu(gpu, runner):
+@pytest.mark.parametrize("mask", ["", "-1", "all", "0,0", "{0},{0:.12}"])
+def test_a_mask_that_shows_cuda_no_gpu_selects_none(gpu, runner, mask):
     left = runner.leftover(gpu)
-    assert_unfit(runner.job().tool("run", env={CUDA: ""}))
+    step = runner.job().tool("run", env=with_uuids([gpu], {CUDA: mask}))
+    assert_unfit(step)
+    assert CUDA in alerts(step)
     assert left.alive
 
 
@@ -90,8 +100,11 @@ def test_an_index_means_the_same_under_any_mask(gpus, runner):
         ("nvidia", {}, {CUDA: "{0},{2},{3}"}),
         ("nvidia", {CUDA: "3,1,0"}, {CUDA: "3,0"}),
         ("nvidia", {CUDA: "{1},{2},{3}"}, {CUDA: "{2},{3}"}),
-        ("amd", {}, {ROCR: "0,2,3"}),
-        ("amd", {ROCR: "{1},{2},{3}"}, {ROCR: "{2},{3}"}),
+        ("amd", {}, {ROCR: "0,2,3", HIP: "0,1,2"}),
+        ("amd", {CUDA: "0,1,2"}, {CUDA: "0,2"}),
+        ("amd", {ROCR: "0,1,2", CUDA: "0,1,2"}, {CUDA: "0,2", HIP: "0,2"}),
+        ("amd", {HIP: "0,1,2", CUDA: "3"}, {CUDA: "0,2", HIP: "0,2"}),
+        ("amd", {ROCR: "{1},{2},{3}"}, {ROCR: "{2},{3}", HIP: "0,1"}),
         ("amd", {HIP: "0,1,2"}, {HIP: "0,2"}),
         ("amd", {ROCR: "1,2,3", HIP: "0,1,2"}, {HIP: "1,2"}),
     ],

@@ -29,6 +29,12 @@ def test_a_mig_mask_cleans_only_its_instance(instances, runner):
     assert (other.alive, step.outputs["clean-gpus"]) == (True, "0:1")
 
 
+def test_a_mig_mask_may_give_the_ids_of_an_instance(gpu, instances, runner):
+    name = "MIG-{}/{}/{}".format(gpu.uuid, *instances[1].instance_ids)
+    assert_fit(runner.job().tool("run", env={MASK: name}), gpus="0:1")
+    assert_unfit(runner.job().tool("run", env={MASK: f"MIG-{gpu.uuid}/99/0"}))
+
+
 def test_a_busy_instance_is_dropped_alone(node, instances, runner):
     node.login().start("python3 notebook.py").use(instances[0], 5_000)
     step = runner.job().tool("run --min-gpus 1")

@@ -108,6 +108,8 @@ def _instance(parent: Gpu, number: int, handle: Any) -> Gpu:
     gpu = parent._replace(instance=number, parent_uuid=parent.uuid, uuid="")
     try:
         gpu = gpu._replace(uuid=pynvml.nvmlDeviceGetUUID(handle))
+        ids = attempt(pynvml.nvmlDeviceGetGpuInstanceId, handle), attempt(pynvml.nvmlDeviceGetComputeInstanceId, handle)
+        gpu = gpu._replace(mig_ids=None if None in ids else ids)
         return _measure(gpu._replace(model=attempt(pynvml.nvmlDeviceGetName, handle) or parent.model), handle)
     except pynvml.NVMLError as error:
         return gpu._replace(fault=fault_of(error))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
-from ci_gpu.vendors.masks import GpuSelection, Mask, by_name, read_mask
+from ci_gpu.vendors.masks import GpuSelection, Grammar, Mask, Repeat, by_name, read_mask, well_formed
 from ci_gpu.vendors.nvidia import CUDA
 
 CONTAINER = "NVIDIA_VISIBLE_DEVICES"
+# CUDA reads an item's leading digits and ignores the rest, so `2-3` is GPU 2.
+GRAMMAR = Grammar(r"(?s)\+?0*([0-9]{1,6})(?![0-9]).*", "(GPU|MIG)-.+", Repeat.HIDES_ALL, mixes=False)
 
 
 def select(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> GpuSelection:
@@ -16,7 +18,7 @@ def select(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> GpuSelection:
     given = _given_to_container(gpus, environ.get(CONTAINER, ""))
     if CUDA in environ:
         cards = list({gpu.number: gpu for gpu in reversed(gpus)}.values())[::-1]  # under MIG, each first instance
-        selection = read_mask(CUDA, environ[CUDA], NVIDIA, gpus, cards)
+        selection = read_mask(CUDA, environ[CUDA], GRAMMAR, NVIDIA, gpus, cards)
         counted = any(item.isdigit() for item in selection.masks[0].items.values())
         if counted and len({gpu.model for gpu in cards if gpu.model and gpu.instance is None}) > 1:
             selection = (
@@ -27,6 +29,10 @@ def select(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> GpuSelection:
         source = " and ".join(filter(None, (CONTAINER, selection.source)))
         selection = selection._replace(ids=tuple(each for each in selection.ids if each in given), source=source)
     return selection._replace(masks=(*selection.masks, Mask(NVIDIA, CUDA, {gpu.id: gpu.uuid for gpu in gpus})))
+
+
+def listed(environ: Mapping[str, str]) -> list[str] | None:
+    return well_formed(environ[CUDA], GRAMMAR) if CUDA in environ else None
 
 
 def companions(variable: str, items: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
