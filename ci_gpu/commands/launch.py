@@ -13,8 +13,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from ci_gpu.config.settings import LaunchSettings
-from ci_gpu.launch import ranks
+from ci_gpu.launch import devices, ranks
 from ci_gpu.launch.guardian import Program
+from ci_gpu.launch.stdin_script import reads_script_from_stdin
 from ci_gpu.launch.supervisor import Exit, Supervisor
 from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import Report, Stage, sanitised
@@ -22,13 +23,15 @@ from ci_gpu.report import text
 from ci_gpu.report.formats import console, github
 from ci_gpu.report.publish import Writer
 from ci_gpu.util import cancelling
-from ci_gpu.util.errors import CANCELLED_EXIT_STATUS
+from ci_gpu.util.errors import CANCELLED_EXIT_STATUS, UsageError
 
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127  # as with timeout(1)
 
 
 def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, environ: Mapping[str, str]) -> int:
-    environments = ranks.environments(world_size, environ)
+    if reads_script_from_stdin(argv):
+        raise UsageError("ranks get no standard input, so this command would run no script; give it a file, or use -c")
+    environments = ranks.environments(world_size, environ, devices.find(environ))
     if not shutil.which(argv[0]):
         exists = "/" in argv[0] and os.path.exists(argv[0])
         message = f"Cannot run {argv[0]}: {'it is not an executable file' if exists else 'there is no such program'}."

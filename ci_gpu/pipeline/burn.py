@@ -57,7 +57,7 @@ def _all_reduce(
     if not (session.settings.all_reduce and size > 1 and joinable):
         return 0, False
     pinned = plan.environment(gpus, assessment, session.environ)
-    local = ranks.environments(size, {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(size)))})
+    local = ranks.environments(size, {})
     command = plan.command(session.settings, all_reduce=True)
     programs = [Program(command, {**pinned, **{name: env[name] for name in ranks.TORCH_NAMES}}) for env in local]
     parts = [BurnResult(None) for _ in programs]

@@ -40,6 +40,54 @@ def test_each_ranks_variables(shell, env, lines):
 
 
 @pytest.mark.parametrize(
+    ("vendor", "count", "env", "devices"),
+    [
+        ("nvidia", 8, {}, "0 1 2 3 4 5"),
+        ("nvidia", 2, {}, "0 1 0 1 0 1"),
+        ("nvidia", 3, {"HIP_VISIBLE_DEVICES": "1"}, "0 1 2 0 1 2"),
+        ("nvidia", 2, {"CUDA_VISIBLE_DEVICES": ""}, "0 1 2 3 4 5"),
+        ("nvidia", 4, {"CUDA_VISIBLE_DEVICES": "2-3,1,-1,0"}, "2 1 2 1 2 1"),
+        ("amd", 3, {}, "0 1 2 0 1 2"),
+        ("amd", 4, {"HIP_VISIBLE_DEVICES": "3,1"}, "3 1 3 1 3 1"),
+        ("amd", 4, {"ROCR_VISIBLE_DEVICES": "2,3"}, "2 3 2 3 2 3"),
+    ],
+)
+def test_ranks_share_the_gpus_that_are_there_and_keep_the_jobs_mask(node, shell, vendor, count, env, devices):
+    getattr(node, vendor)(count)
+    step = shell.tool("launch 6 sh -c 'echo $RANK $DEVICE_ID ${CUDA_VISIBLE_DEVICES-unset}'", env=env)
+    mask = env.get("CUDA_VISIBLE_DEVICES", "unset")
+    assert sorted(step.log.splitlines()) == [f"{n} {each} {mask}".strip() for n, each in enumerate(devices.split())]
+
+
+def test_ranks_keep_to_the_gpus_of_a_privileged_container(node, shell):
+    uuid = node.nvidia(3)[2].uuid
+    step = shell.tool("launch 2 sh -c 'echo $LOCAL_RANK $CUDA_VISIBLE_DEVICES'", env={"NVIDIA_VISIBLE_DEVICES": uuid})
+    assert step.log.splitlines() == [f"0 {uuid}"] * 2
+
+
+def test_a_hung_driver_does_not_keep_the_ranks_from_starting(node, shell):
+    node.nvidia(2)
+    node.driver.wedge()
+    step = shell.step("gpu-hygiene launch 3 printenv LOCAL_RANK | sort")
+    assert (step.code, step.log.split()) == (0, ["0", "0", "1"])
+
+
+def test_a_launch_inside_a_launch_is_a_group_of_its_own(shell):
+    inner = "gpu-hygiene launch 3 sh -c 'echo $RANK $LOCAL_WORLD_SIZE $NODE_RANK $MASTER_ADDR; [ $MASTER_PORT != 1 ]'"
+    env = {"NODE_RANK": "1", "LOCAL_WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.2", "MASTER_PORT": "1"}
+    step = shell.tool(f"launch 2 {inner}", env=env)
+    assert (step.code, sorted(step.log.splitlines())) == (0, [f"{rank} 3 0 127.0.0.1" for rank in range(3)])
+
+
+def test_a_script_on_standard_input_is_refused_and_left_unread(shell):
+    step = shell.step(
+        "echo unread | { gpu-hygiene launch 2 python3 - || echo status $?; gpu-hygiene launch 1 cat; cat; }"
+    )
+    assert "standard input" in step.log
+    assert step.log.splitlines()[-2:] == ["status 2", "unread"]
+
+
+@pytest.mark.parametrize(
     ("then", "options", "code"),
     [
         (":", "", 0),
