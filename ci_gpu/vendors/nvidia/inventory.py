@@ -73,7 +73,8 @@ def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
         instances = _instances(handle)
         if instances is None:
             return [_measure(gpu, handle)]
-        return _instances_of(gpu, instances) or [gpu._replace(fault=NO_INSTANCES)]
+        parts = [_instance(gpu, *each) for each in instances]
+        return [_less_siblings(each, parts) for each in parts] or [gpu._replace(fault=NO_INSTANCES)]
     except pynvml.NVMLError as error:
         return [gpu._replace(fault=fault_of(error))]
 
@@ -105,21 +106,13 @@ def _instances(handle: Any) -> list[tuple[int, Any]] | None:
     return [(n, each) for n, each in enumerate(handles) if each is not None]
 
 
-def _instances_of(parent: Gpu, instances: list[tuple[int, Any]]) -> list[Gpu]:
+def _less_siblings(gpu: Gpu, instances: Sequence[Gpu]) -> Gpu:
     """Compute instances of one GPU instance each report all of its memory, so the siblings' use is taken off."""
-    gpus = [_instance(parent, *each) for each in instances]
-    pools = [
-        None if gpu.fault else attempt(pynvml.nvmlDeviceGetGpuInstanceId, handle)
-        for gpu, (_, handle) in zip(gpus, instances)
-    ]
-
-    def less_siblings(gpu: Gpu, pool: int | None) -> Gpu:
-        if pool is None or gpu.used is None:
-            return gpu
-        listed = {each for other, its in zip(gpus, pools) if its == pool for each in other.driver_processes}
-        return gpu._replace(used=max(gpu.used - sum(each.size or 0 for each in listed - {*gpu.driver_processes}), 0))
-
-    return list(map(less_siblings, gpus, pools))
+    if not gpu.mig_ids or gpu.used is None:
+        return gpu
+    siblings = [each for each in instances if each.mig_ids and each.mig_ids[0] == gpu.mig_ids[0]]
+    theirs = {process for each in siblings for process in each.driver_processes}.difference(gpu.driver_processes)
+    return gpu._replace(used=max(gpu.used - sum(process.size or 0 for process in theirs), 0))
 
 
 def _instance(parent: Gpu, number: int, handle: Any) -> Gpu:
