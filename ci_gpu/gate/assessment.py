@@ -66,13 +66,14 @@ def judge(
     for holder in holders:
         for each in holder.use.sizes:
             on_gpu[each].append(holder)
+    selected = [gpu for gpu in inventory.gpus if gpu.id in selection.ids]
+    # Beside a card, a display chip is cleaned, but it neither fails the gate nor counts as a fit GPU.
+    judged = [gpu for gpu in selected if settings.devices or not gpu.is_display_chip] or selected
     statuses = tuple(
-        fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings)
-        for gpu in inventory.gpus
-        if gpu.id in selection.ids
+        fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], table.visibility, settings) for gpu in judged
     )
     # Dropping GPUs from an ambiguous selection could hand the job a neighbour's.
-    needed = max(settings.min_gpus or 1, len(selection.ids) if selection.ambiguous or not settings.min_gpus else 0)
+    needed = max(settings.min_gpus or 1, len(judged) if selection.ambiguous or not settings.min_gpus else 0)
     container_targets = selector.container_targets(holders, containers)
     targets = selector.targets(holders, container_targets)
     ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from ci_gpu.gate.graphics import drawn
 from ci_gpu.model.gpu import MIB, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
@@ -51,16 +52,20 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
     uses.update({pid: use for pid, use in _heirs(table, unowned, ended).items() if pid not in uses})
     others = [process for process in table if process.devices and process.pid not in uses]
     relatives = _relatives(table, uses)
+    graphics = drawn(inventory, table)
     # Where memory lacks an owner, and whether the driver still lists one, which a forked child may have outlived.
     suspect = {
         gpu.id: bool(unowned[gpu.id])
         for gpu in inventory.gpus
-        if gpu.fault or unowned[gpu.id] or _unlisted_bytes(gpu) > IDLE_BYTES
+        if gpu.fault
+        or unowned[gpu.id]
+        or _unlisted_bytes(gpu) - sum(each[gpu.id] for each in graphics.values()) > IDLE_BYTES
     }
     watchers = frozenset() if table.visibility.contained else inventory.watchers
     for process in others:
         known = {} if process.pid in watchers else suspect
         uses[process.pid] = _unlisted_use(process, inventory, relatives.get(process.pid, set()), known)
+    uses.update({each.pid: Use(dict(graphics[each.pid])) for each in others if each.pid in graphics})
     return Usage(
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(driver_processes) for each, driver_processes in unowned.items()},

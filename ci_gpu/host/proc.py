@@ -10,6 +10,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from ci_gpu.host.graphics import clients
 from ci_gpu.model.process import Process
 from ci_gpu.util.files import list_or_empty, read_bytes
 
@@ -17,7 +18,7 @@ GONE = (FileNotFoundError, ProcessLookupError)
 PF_EXITING, PF_KTHREAD = 0x4, 0x200000
 KILL_BIT, TERM_BIT = 1 << signal.SIGKILL - 1, 1 << signal.SIGTERM - 1
 
-_DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|kfd|dxg|dri/renderD\d+))(?: \(deleted\))?$"
+_DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|kfd|dxg|dri/(?:renderD|card)\d+))(?: \(deleted\))?$"
 _DEVICE_STARTS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 
 
@@ -141,7 +142,10 @@ def _devices(process: Process, folder: str) -> Process:
     # By inode, since a semaphore is mapped under a temporary name.
     shared = re.findall(rb" (\w+):(\w+) (\d+) +/dev/shm/", maps) if b" /dev/shm/" in maps else ()
     segments = frozenset((os.makedev(int(major, 16), int(minor, 16)), int(inode)) for major, minor, inode in shared)
-    return process._replace(devices=mapped | opened, mapped=mapped, segments=segments)
+    # KFD has the figures of a process that computes, whose `fdinfo` can block behind a hung GPU.
+    draws = "/dev/kfd" not in opened and any(file.startswith("/dev/dri/") for file in opened)
+    graphics = clients(folder, _links(folder, ("/dev/dri/",))) if draws else frozenset()
+    return process._replace(devices=mapped | opened, mapped=mapped, graphics=graphics, segments=segments)
 
 
 def _open_devices(folder: str) -> set[str]:
@@ -149,16 +153,18 @@ def _open_devices(folder: str) -> set[str]:
 
 
 def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:
-    """Gives the open files whose names begin with one of `starts`.
+    """Gives the open files whose names begin with one of `starts`."""
+    return set(_links(folder, starts).values())
 
-    Only the links' text is read, because a stat through a descriptor can block.
-    """
-    found = set()
+
+def _links(folder: str, starts: tuple[str, ...]) -> dict[str, str]:
+    """Gives such files by descriptor. Only the links' text is read, because a stat through a descriptor can block."""
+    found = {}
     table = os.open(f"{folder}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(table):
             if (target := _link(name, table)).startswith(starts):
-                found.add(target)
+                found[name] = target
     finally:
         os.close(table)
     return found

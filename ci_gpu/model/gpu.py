@@ -11,6 +11,7 @@ Reading = TypeVar("Reading")
 
 MIB = 1 << 20
 MOST_GPUS = 4096
+DISPLAY_CHIP_BYTES = 4 << 30
 NVIDIA, AMD = "NVIDIA", "AMD"
 
 
@@ -44,6 +45,7 @@ class Gpu(NamedTuple):
     on_bus_only: bool = False  # and then `present` says whether the job should have had it
     denied_file: str = ""  # a device file that it needs and the job may not open
     total: int | None = None
+    borrowed: int = 0  # the part of `total` that an APU takes from the host's memory
     used: int | None = None  # None only with a fault
     driver_processes: tuple[DriverProcess, ...] = ()
     fault: Fault | None = None
@@ -52,6 +54,11 @@ class Gpu(NamedTuple):
     @property
     def id(self) -> str:
         return str(self.number) if self.instance is None else f"{self.number}:{self.instance}"
+
+    @property
+    def is_display_chip(self) -> bool:
+        """Says whether it has so little memory of its own that, beside a larger card, it is not there for jobs."""
+        return self.instance is None and self.total is not None and self.total - self.borrowed < DISPLAY_CHIP_BYTES
 
     def reading(self, kind: type[Reading]) -> Reading | None:
         """Gives the reading of this type, or None if it was skipped or could not be taken."""

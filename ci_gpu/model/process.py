@@ -77,6 +77,15 @@ class Registration(NamedTuple):
     jobs: tuple[LoggedJob, ...] = ()  # oldest first; only those that a verdict may need
 
 
+class GraphicsClient(NamedTuple):
+    """A GL or Vulkan program's account with amdgpu. All descriptors of one open file show the same account."""
+
+    address: str  # the card's
+    id: str
+    card_bytes: int
+    host_bytes: int
+
+
 class Process(NamedTuple):
     """What one scan read of a process. A field that could not be read keeps its default."""
 
@@ -95,6 +104,7 @@ class Process(NamedTuple):
     argv: tuple[str, ...] = ()
     devices: frozenset[str] = frozenset()  # open or mapped
     mapped: frozenset[str] = frozenset()
+    graphics: frozenset[GraphicsClient] = frozenset()
     segments: frozenset[tuple[int, int]] = frozenset()  # device and inode of what it maps from /dev/shm
     denied: bool = False  # we may not look into it
     blocked: bool = False  # its /proc files do not answer

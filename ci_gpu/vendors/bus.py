@@ -11,6 +11,7 @@ from ci_gpu.util.files import list_or_empty, read_or_empty
 from ci_gpu.vendors import VENDORS, vendor_of
 
 GPU_CLASSES = ("0x03", "0x12")  # display controllers, processing accelerators
+COMPUTE_CLASSES = ("0x0302", "0x12")  # those of them that cannot drive a display
 NOT_FOR_JOBS = ("vfio-pci", "pci-stub", "radeon")  # given to a virtual machine, or too old to compute
 
 LOST = Fault(
@@ -59,11 +60,21 @@ def missing(vendor: str, on_bus: list[str], known: list[Gpu], first: int) -> lis
     sees_all = (
         all(gpu.present for gpu in known) and not os.path.ismount("/proc/driver/nvidia") and not visibility().contained
     )
-    models = {_model(gpu.address) for gpu in known}  # another model may be a display card that the driver refuses
+    # Another model may be a display card that the driver refuses, unless the known ones are the display chips.
+    models = {_model(gpu.address) for gpu in known}
+    any_model = all(gpu.is_display_chip for gpu in known)
     return [
-        lost(Gpu(vendor, number, address), sees_all and _model(address) in models)
+        lost(
+            Gpu(vendor, number, address),
+            sees_all and (any_model or _model(address) in models or only_computes(address)),
+        )
         for number, address in enumerate(absent[unplaced:], first)
     ]
+
+
+def only_computes(address: str) -> bool:
+    """Says whether the card at this address can be there for nothing but jobs."""
+    return read_or_empty(f"/sys/bus/pci/devices/{address}/class").startswith(COMPUTE_CLASSES)
 
 
 def _model(address: str) -> str:

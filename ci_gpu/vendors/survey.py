@@ -21,13 +21,29 @@ def survey(skip: Collection[str]) -> Iterator[Inventory]:
     whole = combine(found, on_bus)
     if BUS_CHECK in skip:
         whole = whole._replace(gpus=tuple(bus.lost(gpu, False) if gpu.on_bus_only else gpu for gpu in whole.gpus))
-    yield whole
+    yield _without_stand_ins(whole)
+
+
+def _without_stand_ins(whole: Inventory) -> Inventory:
+    """A display chip takes over the index of a lost card, so a mask that meant the card would now select the chip."""
+    cards = [gpu for gpu in whole.gpus if gpu.present and not gpu.is_display_chip]
+    lost = {gpu.vendor: gpu.address for gpu in cards if gpu.on_bus_only}
+    gpus = [
+        gpu._replace(fault=bus.LOST._replace(cause=f"it is a display chip, and the card at {address} is lost"))
+        if gpu.is_display_chip and (address := lost.get(gpu.vendor))
+        else gpu
+        for gpu in whole.gpus
+    ]
+    return whole._replace(gpus=tuple(gpus))
 
 
 def _in_use(found: dict[str, Inventory], on_bus: dict[str, list[str]]) -> list[str]:
     """Names the vendors whose GPUs are there for jobs. If all are bystanders, the first one stays."""
     vendors = [each for each in VENDORS if found[each.name].gpus or found[each.name].fault or on_bus[each.name]]
     in_use = [vendor for vendor in vendors if not vendor.is_bystander(found[vendor.name])]
+    if all(found[each.name].gpus and all(gpu.is_display_chip for gpu in found[each.name].gpus) for each in in_use):
+        # A display card must not hide another vendor's accelerator whose driver is down.
+        in_use = [each for each in vendors if each in in_use or any(map(bus.only_computes, on_bus[each.name]))]
     return [vendor.name for vendor in in_use or vendors[:1]]
 
 

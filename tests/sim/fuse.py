@@ -1,13 +1,19 @@
-"""Files that never answer, as /proc does for a process whose memory lock is wedged."""
+"""Files that never answer, as /proc does for a wedged process, or that answer with an error, as sysfs can."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
+import struct
+import threading
 from collections.abc import Iterator
 
 from .process import Process
+
+GETATTR, OPEN, READ, RELEASE, FLUSH, INIT = 3, 14, 15, 18, 25, 26
+MODE = stat.S_IFREG | 0o444
 
 
 def why_no_fuse() -> str | None:
@@ -17,10 +23,40 @@ def why_no_fuse() -> str | None:
 @contextlib.contextmanager
 def blocking(process: Process, name: str) -> Iterator[None]:
     """A FUSE mount that nobody serves covers the file. Wedging the real lock would stall readers outside the node."""
-    init = process.node.init
     with open("/dev/fuse", "rb+", 0) as device:
-        theirs = init.call("take", fds=[device.fileno()])
-        options = f"fd={theirs},rootmode={stat.S_IFREG | 0o444:o},user_id=0,group_id=0,allow_other"
-        init.mount("stalled", f"/proc/{process.pid}/{name}", "fuse", options=options)
-        init.call("close", theirs)  # so that closing ours frees everyone
+        _cover(process.node.init, f"/proc/{process.pid}/{name}", device.fileno())
         yield
+
+
+def failing(node, path: str, error: int) -> str:
+    """Every read of the file fails with this errno, until `mend`. Returns the path."""
+    device = os.open("/dev/fuse", os.O_RDWR)
+    _cover(node.init, path, device)
+    threading.Thread(target=_refuse_reads, args=(device, error), daemon=True).start()
+    return path
+
+
+def mend(node, paths: list[str]) -> None:
+    assert node.init.step(f"umount --lazy {' '.join(paths)}").code == 0
+
+
+def _cover(init: Process, path: str, device: int) -> None:
+    theirs = init.call("take", fds=[device])
+    init.mount("covered", path, "fuse", options=f"fd={theirs},rootmode={MODE:o},user_id=0,group_id=0,allow_other")
+    init.call("close", theirs)  # so that closing ours frees everyone
+
+
+def _refuse_reads(device: int, error: int) -> None:
+    """Serves the file until it is unmounted. The replies are laid out as in linux/fuse.h."""
+    replies = {
+        INIT: struct.pack("2I12xI", 7, 22, 4096),
+        GETATTR: struct.pack("16x2Q44x2I20x", 1, 4096, MODE, 1),
+        OPEN: struct.pack("8xI4x", 1),  # direct I/O, so that the reader gets our errno
+        **dict.fromkeys((FLUSH, RELEASE), b""),
+    }
+    with open(device, "rb+", 0) as line, contextlib.suppress(OSError):
+        while True:
+            request, serial = struct.unpack_from("4xIQ", line.read(1 << 17))
+            status = error if request == READ else 0 if request in replies else errno.ENOSYS
+            reply = replies.get(request, b"")
+            line.write(struct.pack("IiQ", 16 + len(reply), -status, serial) + reply)

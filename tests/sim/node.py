@@ -234,7 +234,7 @@ class Node:
         self.driver = Nvidia(self, count, **how)
         return self.driver.gpus
 
-    def amd(self, cards: int = 2, **how) -> list:
+    def amd(self, cards=2, **how) -> list:
         self.driver = Amd(self, cards, **how)
         return self.driver.gpus
 

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 ROCR, HIP = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 KFD_FILE = "/dev/kfd"
-# Beside another vendor's cards, a GPU with less memory than this is the processor's display chip.
-DISPLAY_CHIP_BYTES = 4 << 30
 
 
 class Amd(Vendor):
@@ -37,8 +35,7 @@ class Amd(Vendor):
         return read(on_bus, skip=skip)
 
     def is_bystander(self, inventory: Inventory) -> bool:
-        computes = any(gpu.total is None or gpu.total >= DISPLAY_CHIP_BYTES for gpu in inventory.gpus)
-        return bool(inventory.fault) or not computes
+        return bool(inventory.fault) or all(gpu.is_display_chip for gpu in inventory.gpus)
 
     @property
     def checks(self) -> Sequence[Check[Any]]:

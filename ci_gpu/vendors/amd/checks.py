@@ -44,10 +44,12 @@ class RasErrors(NamedTuple):
 
 def read_ras(probe: Probe) -> RasErrors | Unread:
     errors = RasErrors({}, {})
-    for block, text in probe.texts("ras", r"(.+)_err_count").items():
+    for name, text in probe.texts("ras", r"(.+_err_count|aca_.+)").items():  # Newer drivers use the second form.
+        block = name.removeprefix("aca_").removesuffix("_err_count")
         counts = {kind: int(count) for kind, count in re.findall(r"(?m)^(\w+): (\d+)$", text)}
         if "ue" in counts:  # A block that keeps no counts answers with a line of prose.
-            errors.uncorrectable[block], errors.deferred[block] = counts["ue"], counts.get("de", 0)
+            for by_block, kind in ((errors.uncorrectable, "ue"), (errors.deferred, "de")):
+                by_block[block] = max(by_block.get(block, 0), counts.get(kind, 0))
     return errors if errors.uncorrectable else NOT_SUPPORTED
 
 

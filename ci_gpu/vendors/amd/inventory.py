@@ -16,6 +16,8 @@ from ci_gpu.vendors.amd.probe import Probe
 from ci_gpu.vendors.checks import take_readings
 
 KFD = "/sys/class/kfd/kfd"
+# The graphics of Ryzen processors, by `gfx_target_version`.
+APU_TARGETS = (90002, 90012, 100303, 100305, 100306, 100307, 110003, 110500, 110501, 110502, 110503)
 NO_DRIVER = Fault(
     "the amdgpu driver is not loaded, or has started no GPU",
     "Look in the kernel log for the cause, then run `modprobe amdgpu` or reboot the host.",
@@ -34,7 +36,7 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
     driver = read_or_empty(f"{root}/sys/module/amdgpu/version") or f"in Linux {os.uname().release}"
     cards = Counter(_card(facts) for _, facts in nodes if isinstance(facts, dict))
     gpus, watchers = [], set(_numbered(f"{root}{KFD}/proc"))
-    health: dict[str, dict[str, object]] = {}
+    health: dict[str, tuple[Fault | None, dict[str, object]]] = {}
     for number, (folder, facts) in enumerate(nodes):
         gpu = Gpu(AMD, number, driver=driver)
         if isinstance(facts, PermissionError):  # the device cgroup keeps it for another job
@@ -45,11 +47,17 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
             gpu = _describe(gpu, folder, facts, cards[_card(facts)] > 1, on_bus, root)
         if gpu.present and not gpu.fault:  # partitions share their card's health
             if gpu.address not in health:
-                health[gpu.address] = take_readings(CHECKS, Probe(gpu.address, root).take, skip)
-            gpu = gpu._replace(readings=health[gpu.address])
+                health[gpu.address] = _health(Probe(gpu.address, root), skip)
+            fault, readings = health[gpu.address]
+            gpu = gpu._replace(fault=fault, readings=readings)
         gpus.append(gpu)
         watchers -= {driver_process.pid for driver_process in gpu.driver_processes}
     return Inventory(tuple(gpus), None if os.path.exists(root + KFD_FILE) else NO_KFD, frozenset(watchers))
+
+
+def _health(probe: Probe, skip: Collection[str]) -> tuple[Fault | None, dict[str, object]]:
+    fault = probe.fault()
+    return fault, {} if fault else take_readings(CHECKS, probe.take, skip)
 
 
 def _numbered(folder: str) -> list[int]:
@@ -103,6 +111,9 @@ def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus
         # The card's counters cover all its partitions, and an MI300A has none.
         if not partitioned and (total := _card_total(device)):
             gpu = gpu._replace(total=total, used=int(read_text(f"{device}/mem_info_vram_used")))
+            # KFD offers more than the card's own memory only where it allocates from the host's.
+            if target in APU_TARGETS or (_bank_size(folder) or 0) > total:
+                gpu = _with_host_memory(gpu, device)
             has_id = os.path.exists(f"{folder}/gpu_id")
             return gpu._replace(driver_processes=_driver_processes(folder, root) if has_id else ())
         gpu = gpu._replace(total=_bank_size(folder))
@@ -115,6 +126,14 @@ def _describe(gpu: Gpu, folder: str, facts: dict[str, int], shared: bool, on_bus
         )
     except (OSError, ValueError) as error:
         return gpu._replace(used=None, fault=_unreadable(error))
+
+
+def _with_host_memory(gpu: Gpu, device: str) -> Gpu:
+    """Adds the part of the host's memory that an APU works in, which the driver calls GTT."""
+    if not os.path.exists(f"{device}/mem_info_gtt_total"):
+        return gpu
+    total, used = (int(read_text(f"{device}/mem_info_gtt_{figure}")) for figure in ("total", "used"))
+    return gpu._replace(total=(gpu.total or 0) + total, used=(gpu.used or 0) + used, borrowed=total)
 
 
 def _card_total(device: str) -> int:
