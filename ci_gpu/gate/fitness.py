@@ -14,6 +14,7 @@ from ci_gpu.model.gpu import IDLE_BYTES, MIB, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS, MPS_DAEMON, SHIMS
+from ci_gpu.vendors import vendor_of
 from ci_gpu.vendors.checks import ComputeMode, Host
 
 PEOPLE, NOBODY = range(1000, 1 << 32), 65534  # uids; lower ones are the system's
@@ -90,7 +91,7 @@ def _memory(
     if counted <= status.limit:
         return status
     unsized = [holder for holder in staying + excused if holder.use.sizes[gpu.id] is None]
-    may_be_owned = staying or unsized or excused_workers or servers or gpu.windows_share or closed_to_us(table)
+    may_be_owned = staying or unsized or excused_workers or servers or gpu.windows_share or closed_to_us(table, gpu)
     draining = held <= status.limit and (not held or status.loose > IDLE_BYTES)
     return status._replace(
         reason=Reason.STRANDED if table.visibility.complete and not may_be_owned else Reason.BUSY,
@@ -108,10 +109,11 @@ def is_mps_server(holder: Holder) -> bool:
     return holder.process.name.startswith(MPS_DAEMON)
 
 
-def closed_to_us(table: ProcessTable) -> bool:
-    """Whether another person's process, or a container's, may have a GPU open without this user seeing it."""
+def closed_to_us(table: ProcessTable, gpu: Gpu) -> bool:
+    """Whether another person's process, a container's or a desktop may have the GPU open, unseen by this user."""
     return any(
         (process.owner in PEOPLE and process.owner not in (NOBODY, table.me.uid))
+        or (process.name in DISPLAY_SERVERS and not vendor_of(gpu).lists_graphics)
         or any(parent.name in SHIMS for parent in table.lineage(process)[1:])
         for process in table
         if process.denied

@@ -12,6 +12,7 @@ Reading = TypeVar("Reading")
 MIB = 1 << 20
 IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 MOST_GPUS = 4096
+DISPLAY_CHIP_BYTES = 4 << 30
 NVIDIA, AMD = "NVIDIA", "AMD"
 
 
@@ -47,6 +48,7 @@ class Gpu(NamedTuple):
     on_bus_only: bool = False  # and then `present` says whether the job should have had it
     denied_file: str = ""  # a device file that it needs and the job may not open
     total: int | None = None
+    borrowed: int = 0  # the part of `total` that an APU takes from the host's memory
     used: int | None = None  # None only with a fault
     is_summed: bool = False  # its memory is also the host's, so `used` is only the sum over its driver processes
     windows_share: int = 0  # under WSL2, how much of `used` may be Windows's own
@@ -57,6 +59,11 @@ class Gpu(NamedTuple):
     @property
     def id(self) -> str:
         return str(self.number) if self.instance is None else f"{self.number}:{self.instance}"
+
+    @property
+    def is_display_chip(self) -> bool:
+        """Says whether it has so little memory of its own that, beside a larger card, it is not there for jobs."""
+        return self.instance is None and self.total is not None and self.total - self.borrowed < DISPLAY_CHIP_BYTES
 
     def reading(self, kind: type[Reading]) -> Reading | None:
         """Gives the reading of this type, or None if it was skipped or could not be taken."""

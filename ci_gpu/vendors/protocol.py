@@ -87,6 +87,7 @@ class Vendor(ABC):
 
     # Signs that a process uses a GPU.
 
+    lists_graphics = False  # whether the driver's process list has programs that only draw
     always_gives_host_pids = False  # even to a caller in another PID namespace
     compute_files: tuple[str, ...] = ()  # A process that computes has one open, but so have some monitors.
     opaque_files: tuple[str, ...] = ()  # With one of these open, a process may hold memory and show no other sign.

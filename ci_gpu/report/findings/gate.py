@@ -167,7 +167,7 @@ class GateFindings:
             )
         if status.gpu.windows_share:
             return f"{cause} Under WSL2, it may be a Windows program's.", "Close that, or raise --max-used-mib."
-        if closed_to_us(self._assessment.table):
+        if closed_to_us(self._assessment.table, status.gpu):
             return f"{cause} Another user's process, or a container's, may have it.", "Set --sudo to see whose it is."
         if status.crowding != Reason.STRANDED:
             remedy = "" if status.holders else "Run the check before GPU work starts, or raise --max-used-mib."

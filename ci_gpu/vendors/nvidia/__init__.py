@@ -24,7 +24,7 @@ class Nvidia(Vendor):
 
     name, pci_id = NVIDIA, "0x10de"
     control_files = ("/dev/nvidiactl", UVM_FILE, WSL_FILE)
-    is_slow = True
+    is_slow = lists_graphics = True
     mask_variable, mask_variables, masks_by_uuid = CUDA, (CUDA,), True
     compute_files, opaque_files = (UVM_FILE, WSL_FILE, JETSON_FILE), (WSL_FILE, JETSON_FILE)
 
