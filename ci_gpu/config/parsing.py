@@ -22,6 +22,10 @@ _SIZE_UNITS = {
     **{prefix + end: 1024.0**power / 2**20 for power, prefix in enumerate("kmgt", 1) for end in ("", "i", "ib")},
     **{f"{prefix}b": 1000.0**power / 2**20 for power, prefix in enumerate("kmgt", 1)},
 }
+_DEVICE_NAME = (
+    r"(?i)all|[0-9]{1,6}(:[0-9]{1,6})?|(GPU|MIG)-[-0-9a-f]+|MIG-GPU-[-0-9a-f]+(/[0-9]{1,6}){2}"
+    r"|(/dev/dri/)?renderD[0-9]+"
+)
 _RUNS_SCRIPTS = r"python[\d.]*|(ba)?sh|node|java|uv|torchrun|deepspeed|accelerate|pytest|mpirun|srun"
 
 
@@ -180,7 +184,7 @@ def devices(text: str) -> tuple[str, ...]:
         span = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", name)
         if span and int(span[1]) <= int(span[2]):
             names += map(str, range(int(span[1]), int(span[2]) + 1))
-        elif re.fullmatch(r"(?i)all|[0-9]{1,6}(:[0-9]{1,6})?|(GPU|MIG)-[-0-9a-f]+|(/dev/dri/)?renderD[0-9]+", name):
+        elif re.fullmatch(_DEVICE_NAME, name):
             names.append(name)
         else:
             raise ValueError(f"{name} is not an index, a UUID or a renderD name")

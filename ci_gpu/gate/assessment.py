@@ -9,7 +9,7 @@ from ci_gpu.config.settings import Settings
 from ci_gpu.gate import fitness
 from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.gate.selection import GpuSelection
+from ci_gpu.gate.selection import GpuSelection, gated
 from ci_gpu.gate.targets import TargetSelector
 from ci_gpu.gate.usage import attribute
 from ci_gpu.model.findings import Fault, Reason
@@ -66,9 +66,7 @@ def judge(
     for holder in holders:
         for each in holder.use.sizes:
             on_gpu[each].append(holder)
-    selected = [gpu for gpu in inventory.gpus if gpu.id in selection.ids]
-    # Beside a card, a display chip is cleaned, but it neither fails the gate nor counts as a fit GPU.
-    judged = [gpu for gpu in selected if settings.devices or not gpu.is_display_chip] or selected
+    judged = gated(inventory, selection, settings.devices)
     statuses = tuple(
         fitness.judge(gpu, on_gpu[gpu.id], usage.unowned[gpu.id], inventory, table, settings) for gpu in judged
     )

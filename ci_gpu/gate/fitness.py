@@ -61,9 +61,7 @@ def judge(
     if fault := _access_fault(gpu) or gpu.fault or (None if gpu.used is not None else _UNREAD):
         return GpuStatus(gpu, fault.reason, fault)
     status = _memory(gpu, holders, unowned, table, settings)
-    if status.fit and (takers := _exclusive_users(gpu, holders)):
-        is_leaving = all(holder.process.dying for holder in takers)
-        status = status._replace(reason=Reason.BUSY, holders=takers, draining=is_leaving, is_taken=True)
+    status = _exclusive_mode(status, holders, table) if status.fit else status
     health = examine(gpu, settings.skip_check, Host(inventory, table))
     status = status._replace(health=health, crowding=status.reason)
     if failures := [result.reason for result in status.health if result.state == FAIL]:
@@ -83,7 +81,7 @@ def _memory(
     servers = servers if others or not excused_workers else []
     excused = [holder for holder in holders if is_excused(holder) and holder not in servers]
     held = _total(staying, gpu)
-    used = (gpu.used or 0) - (0 if staying else gpu.windows_share)
+    used = (gpu.used or 0) - (0 if staying else gpu.system_share)
     counted = max(used - _total(excused, gpu), min(held, gpu.used or 0))
     status = GpuStatus(
         gpu, Reason.NONE, None, limit_for(gpu, settings), counted, max(counted - held, 0), (*others,), unowned
@@ -91,7 +89,7 @@ def _memory(
     if counted <= status.limit:
         return status
     unsized = [holder for holder in staying + excused if holder.use.sizes[gpu.id] is None]
-    may_be_owned = staying or unsized or excused_workers or servers or gpu.windows_share or closed_to_us(table, gpu)
+    may_be_owned = staying or unsized or excused_workers or servers or gpu.system_share or closed_to_us(table, gpu)
     draining = held <= status.limit and (not held or status.loose > IDLE_BYTES)
     return status._replace(
         reason=Reason.STRANDED if table.visibility.complete and not may_be_owned else Reason.BUSY,
@@ -120,13 +118,20 @@ def closed_to_us(table: ProcessTable, gpu: Gpu) -> bool:
     )
 
 
-def _exclusive_users(gpu: Gpu, holders: Sequence[Holder]) -> tuple[Holder, ...]:
-    """Gives the processes that keep the job off a GPU that takes one context. An MPS server shares its own."""
-    mode = gpu.reading(ComputeMode)
+def _exclusive_mode(status: GpuStatus, holders: Sequence[Holder], table: ProcessTable) -> GpuStatus:
+    """Fails a GPU that takes one context, if another's process has it. An MPS server shares its own."""
+    mode = status.gpu.reading(ComputeMode)
     users = [holder for holder in holders if holder.use.listed and not holder.use.only_draws]
     if not (mode and mode.is_exclusive) or any(map(is_mps_server, users)):
-        return ()
-    return tuple(holder for holder in users if not (is_excused(holder) and holder.judgement.own))
+        return status
+    own = [holder for holder in holders if holder.use.computes and is_excused(holder) and holder.judgement.own]
+    takers = tuple(holder for holder in users if holder not in own)
+    # A listed process that is not visible may be this job's own under its host PID, or its MPS server.
+    is_explained = table.visibility.complete or own or mode.may_use_mps
+    if not takers and (is_explained or all(each.only_draws for each in status.unowned)):
+        return status
+    is_leaving = all(holder.process.dying for holder in takers)
+    return status._replace(reason=Reason.BUSY, holders=takers, draining=is_leaving, is_taken=True)
 
 
 _UNREAD = Fault(

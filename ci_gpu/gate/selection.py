@@ -56,6 +56,13 @@ def resolve_within_mask(
     return asked._replace(ids=tuple(each for each in asked.ids if each not in outside), notes=(note,))
 
 
+def gated(inventory: Inventory, selection: GpuSelection, devices: Sequence[str]) -> list[Gpu]:
+    """Gives the selected GPUs that are there for jobs. Beside a card, a display chip is one only if it is named."""
+    selected = [gpu for gpu in inventory.gpus if gpu.id in selection.ids]
+    by_hand = {gpu.id for name in devices if name.lower() != "all" for gpu in by_name(selected, name)}
+    return [gpu for gpu in selected if gpu.id in by_hand or not gpu.is_display_chip] or selected
+
+
 def narrowed(selection: GpuSelection, fit: Sequence[Gpu], environ: Mapping[str, str]) -> dict[str, str]:
     """Gives the variables that confine the job to the `fit` GPUs."""
     variables: dict[str, str] = {}

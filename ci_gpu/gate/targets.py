@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.holders import NO_USE, ContainerHolder, Holder
-from ci_gpu.gate.selection import GpuSelection, by_name
+from ci_gpu.gate.selection import GpuSelection, by_name, gated
 from ci_gpu.gate.usage import Use
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process import TICKS, Container, Process
@@ -34,6 +34,7 @@ class TargetSelector:
         self._inventory, self._table, self._uses = inventory, table, uses
         self._settings, self._earlier = settings, earlier
         self._selected = set(selection.ids)
+        self._gated = {gpu.id for gpu in gated(inventory, selection, settings.devices)}
         self._all_selected = all(gpu.id in self._selected for gpu in inventory.gpus if gpu.present)
         # With a dead driver we may not know which file is which GPU. A leftover is then ended wherever it is.
         self._blind = bool(inventory.fault) and not all(gpu.file and gpu.uuid for gpu in inventory.gpus)
@@ -150,7 +151,7 @@ class TargetSelector:
     def _is_surely_on_ours(self, gpus: Iterable[str], listed: bool) -> bool:
         """Someone's work is ended only if it is certain to be on our GPUs. An unlisted holder may use any it has."""
         gpus = set(gpus)
-        if self._unsure:
+        if self._unsure or (gpus and not gpus & self._gated):  # work on a display chip is not in the job's way
             return False
         return bool(self._selected & gpus) if listed else self._all_selected or (bool(gpus) and gpus <= self._selected)
 

@@ -10,6 +10,7 @@ from ci_gpu.model.gpu import IDLE_BYTES, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.vendors import VENDORS, vendor_of
+from ci_gpu.vendors.checks import ComputeMode
 
 
 class Use(NamedTuple):
@@ -79,7 +80,11 @@ def _only_user(inventory: Inventory, table: ProcessTable) -> Process | None:
     if (named := table.by_driver_pid(*inventory.driver_pids)) and (named.devices or named.denied or named.dying):
         return None  # the PID may well be this namespace's
     users = [process for process in table if any(vendor.has_context(process) for vendor in VENDORS)]
-    return users[0] if len(users) == 1 else None
+    used = [gpu for gpu in inventory.gpus if gpu.driver_processes]
+    # Under MPS the listed process may be the server, with other containers' memory.
+    may_use_mps = any(mode.may_use_mps for gpu in used if (mode := gpu.reading(ComputeMode)))
+    is_it = len(users) == 1 and not may_use_mps and all(gpu.file in users[0].mapped for gpu in used)
+    return users[0] if is_it else None
 
 
 def _vouches(process: Process, gpu: Gpu, table: ProcessTable) -> bool | None:

@@ -37,9 +37,10 @@ def _from_the_driver(environ: Mapping[str, str]) -> Devices:
     with closing(DriverQuery(DRIVER_TIMEOUT, check_names())) as query:
         inventory = query.answer(lambda _: None)
     selected = selection.resolve(inventory, environ, (), ())
-    gpus = [gpu for gpu in inventory.gpus if gpu.id in selected.ids and not (gpu.on_bus_only or gpu.denied_file)]
+    gpus = [gpu for gpu in selection.gated(inventory, selected, ()) if not (gpu.on_bus_only or gpu.denied_file)]
     gpus = [gpu for gpu in gpus if gpu.vendor == gpus[0].vendor]  # A program is built for one vendor.
     count = 1 if any(gpu.instance is not None for gpu in gpus) else len(gpus)  # CUDA shows it one MIG instance.
     # CUDA does not read the variable that gives a privileged container its GPUs.
-    masks = selection.narrowed(selected, gpus, environ) if selected.masked else {}
+    has_spare_chip = any(gpu.is_display_chip and gpu.id in selected.ids and gpu not in gpus for gpu in inventory.gpus)
+    masks = selection.narrowed(selected, gpus, environ) if selected.masked or has_spare_chip else {}
     return Devices(tuple(map(str, range(count))), masks)

@@ -15,6 +15,16 @@ STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 WRAPPERS = "env|nice|nohup|numactl|setsid|stdbuf|sudo|taskset|time|timeout|uv|poetry|pixi|conda|micromamba"
 WRAPPERS_WORD = r"-.*|\w+=.*|[0-9][0-9a-fxms.,h-]*|run"  # an option, a variable, a number, or the `run` of `uv run`
 
+WRAPPERS_VALUES = {  # options whose value is the next word, and need not be a number
+    "env": "-[uC]|--unset|--chdir",
+    "timeout": "-s|--signal",
+    "sudo": "-[ugD]|--user|--group",
+    "stdbuf": "-[ioe]",
+    "uv": "-p|--(python|with|project|directory|extra|group)",
+    "pixi": "-e|--environment",
+    **dict.fromkeys(("conda", "micromamba"), "-[np]|--name|--prefix"),
+}
+
 
 class Interpreter(NamedTuple):
     """An interpreter is described by patterns, each of which must match a whole word."""
@@ -38,7 +48,9 @@ def reads_script_from_stdin(argv: Sequence[str]) -> bool:
     name = os.path.basename(program)
     if re.fullmatch(WRAPPERS, name):
         while words and re.fullmatch(WRAPPERS_WORD, words[0]):
-            del words[0]
+            if name == "uv" and words[0] == "-":
+                return True
+            del words[: 2 if re.fullmatch(WRAPPERS_VALUES.get(name, ""), words[0]) else 1]
         return bool(words) and reads_script_from_stdin(words)
     return any(_lacks_script(each, words) for each in INTERPRETERS if re.fullmatch(each.name, name))
 

@@ -50,8 +50,8 @@ class Gpu(NamedTuple):
     total: int | None = None
     borrowed: int = 0  # the part of `total` that an APU takes from the host's memory
     used: int | None = None  # None only with a fault
-    is_summed: bool = False  # its memory is also the host's, so `used` is only the sum over its driver processes
-    windows_share: int = 0  # under WSL2, how much of `used` may be Windows's own
+    is_summed: bool = False  # its memory is also the host's, so only its driver processes' can be judged
+    system_share: int = 0  # how much of `used` may be the operating system's, as on a GH200 or under WSL2
     driver_processes: tuple[DriverProcess, ...] = ()
     fault: Fault | None = None
     readings: Mapping[str, object] = {}  # by check name; each has its check's own type, or is `Unread`

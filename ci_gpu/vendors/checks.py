@@ -105,6 +105,7 @@ class ComputeMode(NamedTuple):
 
     is_prohibited: bool
     is_exclusive: bool
+    may_use_mps: bool = False  # the job has the way to an MPS server, which may run where the job cannot see it
 
 
 def temperature(reading: Temperatures) -> CheckResult:

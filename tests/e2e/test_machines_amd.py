@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from ci_gpu.vendors.amd.probe import Probe
 from tests.e2e.checks import NO_WAIT, alerts, assert_ended, assert_fit, assert_spared, assert_unfit
 from tests.sim import ALICE, ROOT, fuse, pci
 from tests.sim.amd import DISPLAY_CHIP, MI300X, RADEON, STRIX_HALO
@@ -125,6 +126,7 @@ def card_and_chip(node, request):
 def test_a_display_chip_does_not_stand_in_for_a_busy_card(node, root_job, card_and_chip):
     node.login().start("python3 train.py").use(card_and_chip[0], 20_000)
     assert_unfit(root_job.tool(f"{RUN} --min-gpus 1"), "busy")
+    assert_unfit(root_job.tool(f"{RUN} --min-gpus 1 --devices all"), "busy")
     assert_fit(root_job.tool(f"{RUN} --devices 1"), gpus="1")
 
 
@@ -178,3 +180,38 @@ def test_a_vulkan_leftover_is_ended_only_on_the_card_that_it_uses(node, runner):
     job = runner.job()
     assert_spared(job.tool(f"{RUN} --devices 0"), leftover)
     assert_ended(job.tool("run --devices 1"), leftover)
+
+
+def test_no_scope_ends_a_persons_program_on_a_display_chip_beside_a_card(node, root_job):
+    browser = node.amd([RADEON, DISPLAY_CHIP])[1].draw(node.login().start("firefox"), 200)
+    assert_spared(root_job.tool(f"{RUN} --scope all"), browser)
+
+
+def test_launch_puts_no_rank_on_a_display_chip(node, runner):
+    node.amd([DISPLAY_CHIP, RADEON])
+    step = runner.job().tool("launch 1 sh -c 'echo $ROCR_VISIBLE_DEVICES'")
+    assert (step.code, step.log.strip()) == (0, "1")
+
+
+@pytest.mark.parametrize(
+    ("check", "changed"),
+    [("clocks", {"power_dpm_force_performance_level": "manual"}), ("power-limit", {"hwmon/hwmon3/power1_cap": 10**8})],
+)
+def test_only_the_card_that_is_set_unlike_its_peers_is_warned_of(node, runner, check, changed):
+    gpus, limits = (
+        node.amd(3),
+        dict.fromkeys(("hwmon/hwmon3/power1_cap", "hwmon/hwmon3/power1_cap_default"), 75 * 10**7),
+    )
+    for gpu in gpus:
+        gpu.set(power_dpm_force_performance_level="auto", **limits)
+    gpus[1].set(**changed)
+    (warning,) = runner.job().tool(RUN).annotations("warning")
+    assert "GPU 1:" in warning
+    assert f"(check {check})" in warning
+
+
+def test_a_refused_sensor_is_no_reset_on_a_card_that_reports_no_activity(tmp_path):
+    def refuse(_):
+        raise PermissionError(errno.EPERM, "refused")
+
+    assert Probe("0000:1b:00.0", str(tmp_path)).take(refuse).fault is None

@@ -181,3 +181,34 @@ def test_in_a_pod_the_only_listed_process_is_the_only_one_with_a_context(node):
     assert alerts(step) == ""
     node.service("python3 outside.py").use(gpu, 20_000)
     assert_unfit(job.tool(RUN), "busy")
+
+
+def test_a_spared_process_may_have_the_rest_of_a_gh200(node, runner):
+    (gpu,) = machines.gh200(node)
+    node.service("python3 managed.py").use(gpu, 300)
+    assert_unfit(runner.job().tool(RUN), "busy")
+
+
+@pytest.mark.parametrize("mps", [False, True])
+def test_an_exclusive_gpu_that_is_taken_outside_the_container(node, mps):
+    (gpu,) = node.nvidia(1, host_pids=True)
+    gpu.answer("DeviceGetComputeMode", EXCLUSIVE)
+    node.service("nvidia-cuda-mps-server" if mps else "python3 dashboard.py").use(gpu, 74)
+    node.files.write("/run/mps/control", "")
+    step = job_in_a_container(node).tool(RUN, env={"CUDA_MPS_PIPE_DIRECTORY": "/run/mps"} if mps else {})
+    assert (step.code == 0, "exclusive mode" in alerts(step)) == (mps, not mps)
+
+
+def test_in_a_pod_an_mps_servers_memory_is_not_taken_for_the_jobs_own(node):
+    (gpu,) = node.nvidia(1, host_pids=True)
+    gpu.be_healthy()
+    node.service("nvidia-cuda-mps-server").use(gpu, 70_000)
+    node.files.write("/run/mps/control", "")
+    job = job_in_a_container(node)
+    job.start("python3 client.py").use(gpu, 1, ids=[])
+    assert_unfit(job.tool(RUN, env={"CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}), "busy")
+
+
+def test_devices_takes_an_instance_by_its_ids(gpu, runner):
+    gpu.split(2)
+    assert_fit(runner.job().tool(f"{RUN} --devices MIG-{gpu.uuid}/8/0"), gpus="0:1")

@@ -19,3 +19,9 @@ python3 train.py - | python -um pytest - | python -cpass | python -X dev a.py | 
 @pytest.mark.parametrize(("commands", "reads"), [(READERS, True), (OTHERS, False)], ids=["readers", "others"])
 def test_only_an_interpreter_without_a_script_reads_one(commands, reads):
     assert [each for each in commands.split("|") if reads_script_from_stdin(shlex.split(each)) != reads] == []
+
+
+@pytest.mark.parametrize("wrapper", ["env -u X", "timeout -s KILL 60", "conda run -n e", "sudo -u ci", "sudo -n"])
+def test_a_wrappers_option_may_have_a_value(wrapper):
+    assert reads_script_from_stdin([*wrapper.split(), "python3", "-"])
+    assert not reads_script_from_stdin([*wrapper.split(), "python3", "train.py"])

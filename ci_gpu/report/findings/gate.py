@@ -116,10 +116,12 @@ class GateFindings:
             yield Finding(Code.MEMORY_UNSEEN, "unified memory", Level.WARNING, message, remedy)
 
     def _taken(self, status: GpuStatus) -> Finding:
-        gpu, holder = status.gpu.id, status.holders[0]
-        cause, remedy = self._held_by(holder, gpu)
-        # --protect excuses memory, but would leave the GPU just as taken.
-        remedy = "" if is_excused(holder) else remedy.removesuffix(remedies.BESIDE_IT).strip()
+        gpu = status.gpu.id
+        cause, remedy = f"No visible process has it{_listed(status.unowned)}.", ""
+        for holder in status.holders[:1]:
+            cause, remedy = self._held_by(holder, gpu)
+            # --protect excuses memory, but would leave the GPU just as taken.
+            remedy = "" if is_excused(holder) else remedy.removesuffix(remedies.BESIDE_IT).strip()
         remedy = _join(remedy, "To share the GPU, run `nvidia-smi -c DEFAULT` as root.", self._way_around(Reason.BUSY))
         message = f"GPU {gpu} is not fit: it is in exclusive mode, and taken. {cause}"
         return Finding(Code.GPU_BUSY, f"GPU {gpu}", self._level, message, remedy, Reason.BUSY)
@@ -165,8 +167,11 @@ class GateFindings:
                 f"{cause} It may be held in another PID namespace (a container or pod), or by a hidden process.",
                 f"Run `gpu-hygiene status` as root on {self._host}'s node to see whose it is.",
             )
-        if status.gpu.windows_share:
-            return f"{cause} Under WSL2, it may be a Windows program's.", "Close that, or raise --max-used-mib."
+        if status.gpu.system_share:
+            return (
+                f"{cause} The operating system, or under WSL2 a Windows program, may have it.",
+                "If so, raise --max-used-mib.",
+            )
         if closed_to_us(self._assessment.table, status.gpu):
             return f"{cause} Another user's process, or a container's, may have it.", "Set --sudo to see whose it is."
         if status.crowding != Reason.STRANDED:

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.gpu import Unread
+from ci_gpu.vendors import peers
 from ci_gpu.vendors.checks import (
     FAIL,
     NOT_SUPPORTED,
@@ -91,8 +92,22 @@ def read_power(probe: Probe) -> Power | Unread:
     return Power(max(microwatts) // 10**6) if microwatts else NOT_SUPPORTED
 
 
+def read_power_limit(probe: Probe) -> peers.PowerLimit | Unread:
+    for folder in probe.sensor_folders():
+        limit, default = (int(probe.text(f"{folder}/power1_cap{which}")) // 10**6 for which in ("", "_default"))
+        return peers.PowerLimit(limit, default, "rocm-smi --resetpoweroverdrive")
+    return NOT_SUPPORTED
+
+
+def read_clocks(probe: Probe) -> peers.Clocks:
+    level = probe.text("power_dpm_force_performance_level").strip()
+    return peers.Clocks(level != "auto", "rocm-smi --setperflevel auto")
+
+
 CHECKS: list[Check[Probe]] = [
     Check("temperature", read_temperatures, temperature),
+    Check("power-limit", read_power_limit, peers.power_limit, on_host=peers.other_limit_than_peers),
+    Check("clocks", read_clocks, peers.clocks, on_host=peers.locked_unlike_peers),
     Check("ras", read_ras, ras),
     Check("bad-pages", read_bad_pages, bad_pages),
     Check("kernel-log", lambda probe: probe.kernel_events(), kernel_log),

@@ -59,7 +59,7 @@ class Probe:
             return read(self)
         except (OSError, ValueError) as error:
             number = getattr(error, "errno", None)
-            if number in _REFUSED and not self.text_or_empty(_ACTIVITY):
+            if number in _REFUSED and self._refuses_everything():
                 return ASLEEP if self._power_state() == "suspended" else IN_RESET
             if number in (errno.EACCES, *_REFUSED):
                 return NO_PERMISSION
@@ -67,6 +67,14 @@ class Probe:
                 return NOT_SUPPORTED
             cause = f"sysfs answers with an error ({error})"
             return Unread(cause, Fault(cause, REMEDY, Reason.DRIVER))
+
+    def _refuses_everything(self) -> bool:
+        """A virtual function or a sandbox may lack this file, which proves nothing."""
+        try:
+            self.text(_ACTIVITY)
+        except OSError as error:
+            return error.errno in _REFUSED
+        return False
 
     def _power_state(self) -> str:
         return self.text_or_empty("power/runtime_status")

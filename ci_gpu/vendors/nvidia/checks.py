@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Gpu, Unread
+from ci_gpu.vendors import peers
 from ci_gpu.vendors.checks import (
     COOL,
     FAIL,
@@ -210,8 +211,8 @@ CHECKS: list[Check[Probe]] = [
     Check("nvlink", links.read_nvlinks, links.nvlink, on_host=links.fewer_links_than_peers),
     Check("compute-mode", set_up.read_compute_mode, set_up.compute_mode),
     Check("uvm", set_up.read_uvm, set_up.uvm, on_host=set_up.uvm_in_a_container),
-    Check("power-limit", set_up.read_power_limit, set_up.power_limit, on_host=set_up.other_limit_than_peers),
-    Check("clocks", set_up.read_clocks, set_up.clocks, on_host=set_up.locked_unlike_peers),
+    Check("power-limit", set_up.read_power_limit, peers.power_limit, on_host=peers.other_limit_than_peers),
+    Check("clocks", set_up.read_clocks, peers.clocks, on_host=peers.locked_unlike_peers),
     Check("persistence", set_up.read_persistence, set_up.persistence),
     Check("power", lambda probe: Power(probe.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
 ]

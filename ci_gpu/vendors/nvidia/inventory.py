@@ -143,8 +143,10 @@ def _measure(gpu: Gpu, handle: Any) -> Gpu:
     if memory:
         # Pages that the kernel has taken, for its cache or for a process that has ended, are given up on demand.
         if can_sum and memory.used - sum(sizes) > IDLE_BYTES and listing.is_numa_node(gpu):
-            return gpu._replace(total=memory.total, used=sum(sizes), is_summed=True)
-        return gpu._replace(total=memory.total, used=memory.used, windows_share=WINDOWS_SHARE * (gpu.file == WSL_FILE))
+            return gpu._replace(
+                total=memory.total, used=memory.used, system_share=memory.used - sum(sizes), is_summed=True
+            )
+        return gpu._replace(total=memory.total, used=memory.used, system_share=WINDOWS_SHARE * (gpu.file == WSL_FILE))
     if not can_sum:
         return gpu._replace(fault=NO_FIGURE)
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # its memory is the host's

@@ -84,6 +84,9 @@ class Probe:
     def kernel_events(self) -> tuple[str, ...] | Unread:
         return kernel_log.events(self._address)
 
+    def has_mps(self) -> bool:
+        return bool(list_or_empty(os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"))
+
     def has_switches(self) -> bool:
         return bool(list_or_empty("/proc/driver/nvidia-nvswitch/devices"))
 
