@@ -56,11 +56,16 @@ def test_a_dead_driver_does_not_widen_a_mask(node):
     assert job.tool("run --devices 7").code == 2
 
 
-def test_a_neighbour_pods_memory_is_not_taken_for_this_jobs(node, gpus):
+@pytest.mark.parametrize("has_context", [False, True])
+def test_a_neighbour_pods_memory_is_not_taken_for_this_jobs(node, gpus, has_context):
     node.driver.host_pids = True
     node.service("python3 other_pod.py").use(gpus[0])
     job = node.runner(parent=node.container("tini").init).job()
-    job.start("python3 mine.py").map(*gpus[0].device_files)
+    mine = job.start("python3 mine.py")
+    if has_context:
+        mine.use(gpus[0], 100)
+    else:  # it maps all but the file that shows a context
+        mine.open(*gpus[0].device_files).map(*(path for path in gpus[0].device_files if not path.endswith("-uvm")))
     assert_unfit(job.tool(f"run {NO_WAIT}"), "busy")
 
 
