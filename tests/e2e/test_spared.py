@@ -200,8 +200,8 @@ def test_a_monitor_that_an_ended_job_left_is_a_leftover(gpu, runner):
 
 @pytest.mark.parametrize("name", ["nvidia-persistenced", "nv-fabricmanager", "nvidia-cuda-mps-server", "Xorg"])
 def test_daemons_are_protected_and_not_counted(node, gpu, runner, name):
-    daemon = node.service(name).use(gpu, 900)
-    step = run(runner, "all")
+    daemon = node.service(name).use(gpu, 300)  # an MPS server with much more has its clients' memory
+    step = runner.job().tool(f"run --scope all --max-used-mib 100 {NO_WAIT}")
     assert_spared(step, daemon)
     assert_fit(step)
 

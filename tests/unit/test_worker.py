@@ -68,7 +68,11 @@ def test_an_interpreter_that_cannot_start_says_why(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_worker_process_is_interrupted_with_its_caller(tmp_path, number):
-    work = "import time\ntry: open('began', 'w'); time.sleep(60)\nexcept KeyboardInterrupt: open('interrupted', 'w')"
+    # Python can lose an interrupt while it closes a dropped file, or put it off until a sleep has ended.
+    work = (
+        "import os, time\ntry:\n os.mkdir('began')\n for _ in range(6000): time.sleep(0.01)\n"
+        "except KeyboardInterrupt: os.mkdir('interrupted')"
+    )
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"from ci_gpu.util.worker import call_in_new_python; call_in_new_python(exec, {work!r}, env={{}})"
