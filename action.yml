@@ -62,6 +62,8 @@ inputs:
     description: "Pass when N GPUs are fit, and export those as the job's mask. By default all must be fit."
   port:
     description: "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU."
+  probe:
+    description: "Start CUDA (auto), also run a kernel on each idle GPU (full), or also test its memory and links (deep). Inside a job, auto runs the kernel where it has ended something. The default is auto."
   runner-dir:
     description: "A runner's folder. By default it is this job's runner's or, for hooks, the working folder."
   quarantine-label:
@@ -189,6 +191,7 @@ runs:
         INPUT_MAX_USED_PERCENT: ${{ inputs.max-used-percent }}
         INPUT_MIN_GPUS: ${{ inputs.min-gpus }}
         INPUT_PORT: ${{ inputs.port }}
+        INPUT_PROBE: ${{ inputs.probe }}
         INPUT_RUNNER_DIR: ${{ inputs.runner-dir }}
         INPUT_QUARANTINE_LABEL: ${{ inputs.quarantine-label }}
         INPUT_TOKEN_FILE: ${{ inputs.token-file }}

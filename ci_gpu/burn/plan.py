@@ -11,10 +11,11 @@ import ci_gpu
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
+from ci_gpu.gate.selection import pinned
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Gpu
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS
-from ci_gpu.vendors import VENDORS, vendor_of
+from ci_gpu.vendors import vendor_of
 
 # Only our package is added: our dependencies must not shadow that Python's, nor the job's folder its PyTorch.
 START = """
@@ -50,14 +51,10 @@ def command(settings: Settings, all_reduce: bool = False) -> list[str]:
 
 def environment(gpus: Sequence[Gpu], assessment: Assessment | None, environ: Mapping[str, str]) -> dict[str, str]:
     """Gives the environment of a worker process, which is pinned to `gpus`."""
-    masks = {name for vendor in VENDORS for name in vendor.mask_variables}
-    env = {name: value for name, value in environ.items() if name not in masks and not _picks_kernels(name, value)}
+    env = {name: value for name, value in environ.items() if not _picks_kernels(name, value)}
     env["ROCBLAS_DEFAULT_ATOMICS_MODE"] = "0"  # atomics would add in another order each time
     env["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's images set it, which would turn fp32 into tf32
-    if not (gpus and assessment):
-        return env
-    every = [mask for mask in assessment.selection.masks if mask.vendor == gpus[0].vendor][-1]
-    return {**env, **vendor_of(gpus[0]).masks.pin(gpus, assessment.inventory, every)}
+    return pinned(gpus, assessment.inventory, assessment.selection, env) if gpus and assessment else env
 
 
 def _picks_kernels(name: str, value: str) -> bool:

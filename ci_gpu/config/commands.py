@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ci_gpu.config import groups
-from ci_gpu.config.groups import ENDING, FLEET, GATE, GPUS, OWNERSHIP, REACTIONS, REPORTS, Group
+from ci_gpu.config.groups import ENDING, FLEET, GATE, GPUS, OWNERSHIP, PROBE, REACTIONS, REPORTS, Group
 
 FORENSICS, KILL, VERIFY, PREFLIGHT, BURN = "forensics", "kill", "verify", "preflight", "burn"
 
@@ -32,6 +32,10 @@ class Command(NamedTuple):
         return PREFLIGHT in self.stages or self.only_burns
 
     @property
+    def probes(self) -> bool:
+        return PROBE in self.groups
+
+    @property
     def only_burns(self) -> bool:
         return self.stages == (BURN,)
 
@@ -49,7 +53,7 @@ RUN = Command(
     "End leftovers, wait for their memory, and gate. Exits 1 if the GPUs are not fit.",
     "run --protect tritonserver --min-gpus 7 --junit gpu.xml",
     (FORENSICS, KILL, VERIFY, PREFLIGHT),
-    (OWNERSHIP, ENDING, GPUS, GATE, REACTIONS, groups.BURN_AFTER_GATE, groups.BURN, FLEET, REPORTS),
+    (OWNERSHIP, ENDING, GPUS, GATE, PROBE, REACTIONS, groups.BURN_AFTER_GATE, groups.BURN, FLEET, REPORTS),
     quarantines=True,
 )
 _COMMANDS = (
@@ -75,7 +79,7 @@ _COMMANDS = (
         "Gate only. Changes nothing and waits for nothing. Exits 1 if the GPUs are not fit.",
         "preflight 'gpu[01-64]' --max-used-mib 2GiB",
         (PREFLIGHT,),
-        (OWNERSHIP, GPUS, GATE, FLEET, REPORTS),
+        (OWNERSHIP, GPUS, GATE, PROBE, FLEET, REPORTS),
         takes_hosts_as_arguments=True,
     ),
     Command(
@@ -83,7 +87,7 @@ _COMMANDS = (
         "Gate, and if the GPUs are fit, put the runner's quarantine label back.",
         "restore --quarantine-label gpu --token-file /etc/gpu-hygiene/token --runner-dir ~/runner",
         (PREFLIGHT,),
-        (OWNERSHIP, GPUS, GATE, REACTIONS, REPORTS),
+        (OWNERSHIP, GPUS, GATE, PROBE, REACTIONS, REPORTS),
         restores=True,
     ),
     Command(

@@ -18,6 +18,7 @@ from ci_gpu.config.groups import (
     GPUS,
     LAUNCH,
     OWNERSHIP,
+    PROBE,
     REACTIONS,
     REPORTS,
     Group,
@@ -27,6 +28,7 @@ from ci_gpu.model.gpu import MOST_GPUS
 from ci_gpu.util.errors import UsageError
 
 DEFAULT_MAX_USED_MIB = 500
+PROBE_TIMEOUTS = {"off": 0, "auto": 1, "full": 2, "deep": 3}  # the longest that each level takes, in driver timeouts
 PRECISIONS = ("int8", "fp4", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64", "mixed")
 
 
@@ -141,6 +143,13 @@ class Settings(Declared):
         page="leftovers.md#ports",
     )
 
+    probe: str = option(
+        *(PROBE, "auto", parsing.choice(*PROBE_TIMEOUTS), "|".join(PROBE_TIMEOUTS)),
+        "Start CUDA (auto), also run a kernel on each idle GPU (full), or also test its memory and links (deep). "
+        "Inside a job, auto runs the kernel where it has ended something.",
+        page="probe.md",
+    )
+
     runner_dir: tuple[str, ...] = option(
         *(REACTIONS, (), parsing.paths, "PATH"),
         "A runner's folder. By default it is this job's runner's or, for hooks, the working folder.",
@@ -240,6 +249,14 @@ class Settings(Declared):
     @property
     def longest_cleaning(self) -> float:
         return self.term_grace + self.kill_wait + self.release_timeout + self.wait_busy
+
+    @property
+    def longest_probe(self) -> float:
+        return PROBE_TIMEOUTS[self.probe] * self.driver_timeout
+
+    @property
+    def may_drop_gpus(self) -> bool:
+        return bool(self.min_gpus)
 
     @property
     def plan(self) -> tuple[str, ...]:

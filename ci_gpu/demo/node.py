@@ -19,8 +19,10 @@ from ci_gpu.model.gpu import MIB, NVIDIA, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process, Registration, Visibility
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.github import LISTENER, WORKER
-from ci_gpu.pipeline.node import T, Waiting
-from ci_gpu.vendors.nvidia import UVM_FILE
+from ci_gpu.pipeline.node import Probing, T, Waiting
+from ci_gpu.probe.attempt import START, Order, Outcome
+from ci_gpu.vendors.checks import PASS, CheckResult
+from ci_gpu.vendors.nvidia import UVM_FILE, Nvidia
 
 RELEASE_LAG = 0.4  # seconds that the simulated driver takes to free a dead process's memory
 # It exits when our end of its stdin closes, so none outlives the demo.
@@ -60,6 +62,20 @@ CAST = (  # in the order in which they start
 US = Part("gpu-hygiene run", 7, "gpu-1", 7001301)
 
 
+class _SimulatedAttempt:
+    """An attempt of the probe on the simulated GPUs, which always work."""
+
+    def __init__(self, order: Order, names: list[str]) -> None:
+        self.order, self._names = order, tuple(names)
+
+    def outcome(self, waiting: Waiting) -> Outcome:
+        proved = "starts" if self.order.task == START else "wrote a pattern, and found the error that was planted in it"
+        return Outcome(CheckResult(PASS, f"the simulated CUDA {proved}"), shown=self._names)
+
+    def close(self) -> None:
+        """Does nothing, because it has no process."""
+
+
 class DemoNode:
     """This node starts a real process for each part in `CAST`, and simulates four GPUs."""
 
@@ -87,6 +103,9 @@ class DemoNode:
 
     def sample(self, waiting: Waiting | None) -> Inventory:
         return Inventory(tuple(self._gpu(number) for number in range(4)))
+
+    def probe(self, order: Order) -> Probing:
+        return _SimulatedAttempt(order, [Nvidia().name_in_runtime(gpu) for gpu in self.sample(None).gpus])
 
     def release(self) -> None:
         """Does nothing, because the simulated driver holds nothing open."""

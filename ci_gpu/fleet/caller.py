@@ -35,7 +35,7 @@ def our_job(environ: Mapping[str, str]) -> Caller | None:
     """Describes the CI job that we run in, or gives None outside CI."""
     if not names_a_job(environ):
         return None
-    table = Scanner(os.getpid()).scan(0).table((), (), (), 0)[1]
+    table = Scanner(os.getpid()).scan().table((), (), ())[1]
     # A job whose start we cannot see may be as old as its container, or as the boot.
     starts = [job.started for job in Jobs(table, after_job=False).own if job.top]
     age = (clock.now() - min(starts, default=table.lineage(table.me)[-1].started)) / TICKS

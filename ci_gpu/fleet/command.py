@@ -33,7 +33,7 @@ def check(command: Command, settings: Settings) -> Report:
     if not (program := shutil.which("ssh") or programs.find("ssh")):
         raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
     exchanges, began, cancelled = {name: ssh.Exchange() for name in names}, time.monotonic(), False
-    waits = settings.longest_cleaning if command.ends_leftovers else 0
+    waits = settings.longest_cleaning * command.ends_leftovers + settings.longest_probe * command.probes
     try:
         with cancelling.cancellable(), closing(Progress()) as progress:
             request = ssh.RemoteRequest(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ci_gpu.config.settings import DEFAULT_MAX_USED_MIB, Settings
@@ -63,7 +63,12 @@ def judge(
     status = _memory(gpu, holders, unowned, table, settings)
     status = _exclusive_mode(status, holders, table) if status.fit else status
     health = examine(gpu, settings.skip_check, Host(inventory, table))
-    status = status._replace(health=health, crowding=status.reason)
+    return with_health(status._replace(crowding=status.reason), health)
+
+
+def with_health(status: GpuStatus, results: Iterable[CheckResult]) -> GpuStatus:
+    """Adds the results of checks, each in place of any earlier one of its name."""
+    status = status._replace(health=(*{each.check: each for each in (*status.health, *results)}.values(),))
     if failures := [result.reason for result in status.health if result.state == FAIL]:
         return status._replace(reason=worst(failures), draining=False)
     return status

@@ -8,7 +8,7 @@ from ci_gpu.model.gpu import MIB, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
 
-PROBE_BYTES = 8 * MIB  # A program that only lists the cards has a little memory on each.
+LISTING_BYTES = 8 * MIB  # A program that only lists the cards has a little memory on each.
 
 
 def drawn(inventory: Inventory, table: ProcessTable) -> dict[int, Counter[str]]:
@@ -23,7 +23,7 @@ def drawn(inventory: Inventory, table: ProcessTable) -> dict[int, Counter[str]]:
             if (gpu := cards.get(client.address)) and (client.address, client.id) not in booked:
                 booked.add((client.address, client.id))
                 sizes[gpu.id] += client.card_bytes + (client.host_bytes if gpu.borrowed else 0)
-        if held := Counter({each: size for each, size in sizes.items() if size > PROBE_BYTES}):
+        if held := Counter({each: size for each, size in sizes.items() if size > LISTING_BYTES}):
             found[process.pid] = held
     return found
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ci_gpu.model.gpu import Gpu, Unread
-from ci_gpu.vendors import BUS_CHECK, VENDORS, check_names, vendor_of
+from ci_gpu.vendors import BUS_CHECK, PROBE_CHECKS, VENDORS, check_names, vendor_of
 from ci_gpu.vendors.checks import FAIL, PASS, SKIP, WARN, Check, CheckResult, Host
 
 __all__ = ["FAIL", "PASS", "SKIP", "WARN", "CheckResult", "examine", "in_report_order"]
@@ -27,9 +27,9 @@ def in_report_order(results: Collection[CheckResult], gpus: Iterable[Gpu]) -> tu
     """Sorts the results of these GPUs by check. Another vendor's checks are imported only if a result names one."""
     vendors = {vendor_of(gpu) for gpu in gpus}
     order = check_names(vendor for vendor in VENDORS if vendor in vendors)
-    if any(result.check not in order for result in results):
+    if any(result.check not in (*order, *PROBE_CHECKS) for result in results):
         order = check_names()
-    return tuple(sorted(results, key=lambda result: order.index(result.check)))
+    return tuple(sorted(results, key=lambda result: (*order, *PROBE_CHECKS).index(result.check)))
 
 
 def _judge(check: Check[Any], gpu: Gpu, host: Host | None) -> CheckResult:

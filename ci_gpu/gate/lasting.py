@@ -27,7 +27,7 @@ def _lasts(status: GpuStatus, assessment: Assessment) -> bool:
     if status.reason == status.crowding == Reason.STRANDED:  # a job may set itself a limit that no GPU meets
         return status.counted > IDLE_BYTES
     if failures := [result for result in status.health if result.state == FAIL]:
-        return _is_the_hosts(all(result.may_be_set_up for result in failures), assessment)
+        return any(result.is_lasting and _is_the_hosts(result.may_be_set_up, assessment) for result in failures)
     return status.reason not in (Reason.NONE, Reason.BUSY)
 
 

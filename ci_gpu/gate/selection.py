@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from ci_gpu.model.gpu import Gpu, Inventory
 from ci_gpu.util.errors import UsageError
-from ci_gpu.vendors import VENDORS
+from ci_gpu.vendors import VENDORS, vendor_of
 from ci_gpu.vendors.masks import GpuSelection, by_name, unnamed
 
-__all__ = ["GpuSelection", "by_name", "named", "narrowed", "resolve", "resolve_within_mask"]
+__all__ = ["GpuSelection", "by_name", "named", "narrowed", "pinned", "resolve", "resolve_within_mask"]
 
 
 def resolve(
@@ -76,6 +76,16 @@ def narrowed(selection: GpuSelection, fit: Sequence[Gpu], environ: Mapping[str, 
             for name, value in vendor.masks.companions(mask.variable, items, environ).items():
                 variables.setdefault(name, value)
     return variables
+
+
+def pinned(
+    gpus: Sequence[Gpu], inventory: Inventory, selection: GpuSelection, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """Gives the environment of a process that is to see these GPUs of one vendor, and no other."""
+    masks = {name for vendor in VENDORS for name in vendor.mask_variables}
+    every = [mask for mask in selection.masks if mask.vendor == gpus[0].vendor][-1]
+    unmasked = {name: value for name, value in environ.items() if name not in masks}
+    return {**unmasked, **vendor_of(gpus[0]).masks.pin(gpus, inventory, every)}
 
 
 def named(inventory: Inventory, names: Sequence[str], option: str) -> list[str]:

@@ -47,10 +47,10 @@ class Scanner:
         merged._scanned = min(share._scanned for share in shares)
         return merged
 
-    def scan(self, worker: int) -> Scanner:
-        """Scans every process but `worker`, which is our own worker process and has the GPUs open."""
+    def scan(self, workers: Collection[int] = ()) -> Scanner:
+        """Scans every process but `workers`, which are our own worker processes and have the GPUs open."""
         taken = now()
-        return self.scan_these([pid for pid in proc.pids() if pid != worker], taken)
+        return self.scan_these([pid for pid in proc.pids() if pid not in workers], taken)
 
     def scan_these(self, pids: Sequence[int], taken: int) -> Scanner:
         """Scans the given processes. `taken` is a time from before their PIDs were listed."""
@@ -92,14 +92,18 @@ class Scanner:
         return now() - self._scanned > TICKS or any(born)
 
     def table(
-        self, driver_pids: Collection[int], wanted: Collection[int], patterns: Sequence[str], worker: int
+        self,
+        driver_pids: Collection[int],
+        wanted: Collection[int],
+        patterns: Sequence[str],
+        workers: Collection[int] = (),
     ) -> tuple[Scanner, ProcessTable]:
         """Makes the process table, with the origins of every process that needs a verdict, and of its family.
 
         A process needs one if the driver lists it, it is `wanted`, it matches `patterns`, or it may hold a GPU.
         """
         if self._is_stale(driver_pids):
-            self.scan(worker)
+            self.scan(workers)
         owners = {pid: pid if pid in self._found else proc.owner_of_thread(pid) for pid in driver_pids}
         threads = {pid: owner for pid, owner in owners.items() if owner in self._found}
         listed = {owner for owner in threads.values() if owner}

@@ -14,6 +14,7 @@ IDLE_BYTES = 320 * MIB  # the most that an empty GPU uses: 284 MiB on an MI300X
 MOST_GPUS = 4096
 DISPLAY_CHIP_BYTES = 4 << 30
 NVIDIA, AMD = "NVIDIA", "AMD"
+HOST = "host"  # in place of a GPU's id, at one end of a copy
 
 
 class Unread(NamedTuple):
@@ -68,6 +69,16 @@ class Gpu(NamedTuple):
     def reading(self, kind: type[Reading]) -> Reading | None:
         """Gives the reading of this type, or None if it was skipped or could not be taken."""
         return next((each for each in self.readings.values() if isinstance(each, kind)), None)
+
+
+class Copy(NamedTuple):
+    """One measured copy, between two GPUs or between a GPU and the host."""
+
+    source: str
+    target: str
+    gb_per_s: float
+    route: str  # Only copies by like routes are compared.
+    is_right: bool
 
 
 class Inventory(NamedTuple):

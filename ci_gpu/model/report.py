@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Optional
 
 from ci_gpu import __version__
 from ci_gpu.model.findings import Finding, Level, Reason, Status
+from ci_gpu.model.gpu import Copy
 from ci_gpu.util.sanitise import sanitise
 
 FORMAT_VERSION = 1  # of the JSON report; it goes up when a field is removed or changes its meaning
@@ -93,6 +94,7 @@ class Report(NamedTuple):
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     burns: tuple[BurnRow, ...] = ()
+    copies: tuple[Copy, ...] = ()
     stages: tuple[Stage, ...] = ()  # of a fleet: one for each host
     clean_hosts: tuple[str, ...] = ()
     hosts: tuple[Report, ...] = ()

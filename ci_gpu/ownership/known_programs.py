@@ -7,6 +7,7 @@ import re
 
 from ci_gpu.model.process import Process
 
+PROBE = "hygiene-probe"  # the name that our probe gives itself
 MPS_DAEMON = "nvidia-cuda-mps"
 GPU_DAEMONS = (
     *("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "dcgm-exporter", "nvidia-imex", "nvidia-powerd"),

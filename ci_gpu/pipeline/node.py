@@ -18,6 +18,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import SHIMS
 from ci_gpu.ownership.logs_needed import moments_by_runner
 from ci_gpu.pipeline.prefetch import Prefetch
+from ci_gpu.probe.attempt import Attempt, Order, Outcome
 from ci_gpu.util.worker import Worker
 from ci_gpu.vendors.driver_query import DriverQuery
 
@@ -27,6 +28,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Waiting = Callable[[str], None]  # told, at least once a second, what we are waiting for
+
+
+class Probing(Protocol):
+    """An attempt of the probe that is under way."""
+
+    order: Order
+
+    def outcome(self, waiting: Waiting) -> Outcome: ...
+
+    def close(self) -> None: ...
 
 
 class Node(Protocol):
@@ -44,6 +55,9 @@ class Node(Protocol):
     def sample(self, waiting: Waiting | None) -> Inventory | None:
         """Reads the GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
 
+    def probe(self, order: Order) -> Probing:
+        """Starts an attempt of the probe."""
+
     def release(self) -> None:
         """Lets go of the driver. A later scan starts anew."""
 
@@ -60,6 +74,7 @@ class ThisHost:
             prefetch.driver_query if prefetch else None
         )  # never as root: it judges what the job may open
         self._scanner = Scanner(os.getpid())
+        self._attempts: list[Attempt] = []
         self._root: Root | None = None
         self._engines: Engines | None = None
         self._wants_root = settings.sudo and os.geteuid() != 0
@@ -69,9 +84,7 @@ class ThisHost:
         if self._wants_root:
             self._become_root()
         swept = self._prefetch.scanner() if self._prefetch else None
-        self._scanner = (
-            swept if swept and not self._root else self.call(Scanner.scan, self._scanner, self._driver_query.pid)
-        )
+        self._scanner = swept if swept and not self._root else self.call(Scanner.scan, self._scanner, self._workers)
         self._list_containers()  # while the driver is being asked
         inventory = self._driver_query.answer(waiting)
         numbers = inventory.driver_pids
@@ -79,8 +92,9 @@ class ThisHost:
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
         if self._settings.sweep_shm or self._settings.scope == "all":  # any process may show that a job is running
             wanted = self.call(proc.pids)
-        patterns, helper = self._settings.leftover, self._driver_query.pid
-        self._scanner, table = self.call(Scanner.table, self._scanner, numbers, wanted, patterns, helper)
+        self._scanner, table = self.call(
+            Scanner.table, self._scanner, numbers, wanted, self._settings.leftover, self._workers
+        )
         table = table.replace(extras=table.extras._replace(listeners=listeners)) if listeners else table
         return inventory, self._with_logs(self._with_containers(table, numbers))
 
@@ -95,12 +109,22 @@ class ThisHost:
     def sample(self, waiting: Waiting | None) -> Inventory | None:
         return self._driver_query.answer(waiting) if waiting else self._driver_query.poll(0)
 
+    def probe(self, order: Order) -> Probing:
+        self._attempts.append(Attempt(order))  # never through sudo: it loads the job's libraries
+        return self._attempts[-1]
+
     def release(self) -> None:
-        self._driver_query.close()
+        self.close()
         self._driver_query = self._new_driver_query()
 
     def close(self) -> None:
         self._driver_query.close()
+        for attempt in self._attempts:
+            attempt.close()
+
+    @property
+    def _workers(self) -> list[int]:
+        return [self._driver_query.pid, *(attempt.pid for attempt in self._attempts)]
 
     def _new_driver_query(self, worker: Worker | None = None) -> DriverQuery:
         return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, worker)

@@ -8,6 +8,7 @@ import time
 from ci_gpu.gate import lasting
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.model.findings import worst
+from ci_gpu.pipeline.probe import probe
 from ci_gpu.pipeline.run_state import Remedy
 from ci_gpu.pipeline.session import Session
 
@@ -32,4 +33,7 @@ def remedy(session: Session, assessment: Assessment) -> Assessment:
     began = time.monotonic()
     result = programs.run(["/bin/sh", "-c", settings.on_unhealthy], settings.on_unhealthy_timeout, env)
     session.state.remedy = Remedy(faults, result.code, time.monotonic() - began)
-    return session.scan(afresh=True) if settings.rechecks_after_command else assessment
+    if not settings.rechecks_after_command:
+        return assessment
+    session.state.probes.clear()
+    return probe(session, session.scan(afresh=True))

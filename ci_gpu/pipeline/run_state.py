@@ -10,7 +10,9 @@ from ci_gpu.config.commands import BURN, Command
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.model.findings import Finding, Reason
+from ci_gpu.model.gpu import Copy
 from ci_gpu.model.process import Segment
+from ci_gpu.vendors.checks import CheckResult
 
 BY_ENGINE = "its engine"  # in place of a signal's name
 
@@ -85,6 +87,10 @@ class RunState:
         self.traceback: list[str] = []
         self.signals: list[Signal] = []
         self.began = time.monotonic()
+        self.probes: dict[str, dict[str, CheckResult]] = {}  # by GPU, then by check
+        self.copies: list[Copy] = []
+        self.probe_log: list[str] = []  # for --debug
+        self.was_reset: set[str] = set()
         self.remedy: Remedy | None = None
         self.burned: Burned | None = None
 

@@ -6,18 +6,20 @@ import time
 from collections.abc import Mapping
 
 from ci_gpu.config.settings import Settings
-from ci_gpu.gate import assessment, selection
+from ci_gpu.gate import assessment, fitness, selection
 from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.holders import Holder
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process import TICKS
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.evidence import Earlier, Judgement, TreeKey, rule_name
+from ci_gpu.ownership.known_programs import PROBE
 from ci_gpu.ownership.signs import SECOND_SCAN_AFTER, between_stages
-from ci_gpu.pipeline.node import Node, Waiting
+from ci_gpu.pipeline.node import Node, Probing, Waiting
 from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.util.errors import UsageError
 
-SCAN_LASTS = 0.1  # seconds
+SCAN_LASTS, PROBE_DRAINS_IN = 0.1, 2.0  # seconds
 
 
 class Session:
@@ -28,6 +30,7 @@ class Session:
     ) -> None:
         self.node, self.environ = node, environ
         self.settings, self.waiting, self.state = settings, waiting, state
+        self.early_attempts: dict[str, Probing] = {}  # of the probe, by vendor
         self._scanned = 0.0
         self._jobless_since: dict[TreeKey, int] = {}
 
@@ -36,15 +39,34 @@ class Session:
         return self._confirmed(self._scan(afresh))
 
     def _confirmed(self, found: Assessment) -> Assessment:
-        """A job with stages has no process between two of them, so it is looked for again before it counts as ended."""
-        if not any(map(_awaits_second_scan, _judgements(found))):
-            return found
-        self.waiting("a second scan, in case a job is between two stages")
-        time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
-        confirmed = self._scan(afresh=False)
+        """Scans again where one scan may mislead."""
+        command = self.state.command
+        confirmed = self._after_others_probes(found) if command.gates or command.ends_leftovers else found
+        # A job with stages has no process between two of them, so it is looked for again before it counts as ended.
+        if any(map(_awaits_second_scan, _judgements(confirmed))):
+            self.waiting("a second scan, in case a job is between two stages")
+            time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
+            confirmed = self._scan(afresh=False)
         if self.state.first is found:
             self.state.first = confirmed
         return confirmed
+
+    def _after_others_probes(self, found: Assessment) -> Assessment:
+        """Another run's probe is gone in a moment, and its memory must fail neither us nor our job."""
+        timeout, began = self.settings.driver_timeout, time.monotonic()
+        # It may have ended between the driver's answer and the scan.
+        if found is self.state.first and any(status.crowding and status.unowned for status in found.statuses):
+            found = self._scan(afresh=False)
+        drained_by = 0.0
+        while (now := time.monotonic()) < began + timeout:
+            if any(_is_a_probe(holder, found, timeout) for holder in found.holders):
+                drained_by = now + PROBE_DRAINS_IN
+            elif now > drained_by or not any(status.draining for status in found.statuses):
+                break
+            self.waiting("another run's probe to end")
+            time.sleep(0.05)
+            found = self._scan(afresh=False)
+        return found
 
     def _scan(self, afresh: bool) -> Assessment:
         endings = self.state.endings
@@ -70,11 +92,21 @@ class Session:
             chosen = self._select(inventory, last)
         condemned = {key: ending.holder.judgement for key, ending in state.endings.items()}
         earlier = Earlier((state.first.table if state.first else table).taken, condemned, self._jobless_since)
-        state.last = assessment.judge(inventory, chosen, table, self.settings, earlier)
+        state.last = self.with_probes(assessment.judge(inventory, chosen, table, self.settings, earlier))
         jobless = (each for each in _judgements(state.last) if _awaits_second_scan(each) or not each.is_wanted)
         self._jobless_since = {each.tree: self._jobless_since.get(each.tree, table.taken) for each in jobless}
         state.first = state.first or state.last
         return state.last
+
+    def with_probes(self, found: Assessment) -> Assessment:
+        """Adds the probe's results so far, and makes that the last assessment."""
+        if probes := self.state.probes:
+            statuses = (
+                each if each.fault else fitness.with_health(each, probes.get(each.gpu.id, {}).values())
+                for each in found.statuses
+            )
+            found = self.state.last = found._replace(statuses=tuple(statuses))
+        return found
 
     def _select(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:
         try:
@@ -93,3 +125,9 @@ def _judgements(found: Assessment) -> list[Judgement]:
 
 def _awaits_second_scan(judgement: Judgement) -> bool:
     return judgement.evidence.rule == rule_name(between_stages)
+
+
+def _is_a_probe(holder: Holder, found: Assessment, timeout: float) -> bool:
+    """One that has outlived its timeout, or is stuck, is a holder like any other."""
+    process, is_young = holder.process, found.table.taken - holder.process.started < timeout * TICKS
+    return process.name == PROBE and holder.use.computes and is_young and not process.stuck

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from ci_gpu.config.commands import BURN, KILL, PREFLIGHT, VERIFY, Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
-from ci_gpu.pipeline import shared_memory
+from ci_gpu.pipeline import probe, shared_memory
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.node import Node, Waiting
 from ci_gpu.pipeline.remedy import remedy
@@ -18,11 +18,11 @@ from ci_gpu.pipeline.verify import verify
 from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
 
-# Forensics is the first scan. Every scan is gated, so preflight has only to act on the last.
+# Forensics is the first scan. Every scan is gated, so preflight has only to probe, and to act on the result.
 STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
     KILL: kill,
     VERIFY: verify,
-    PREFLIGHT: remedy,
+    PREFLIGHT: lambda session, assessment: remedy(session, probe.probe(session, assessment)),
 }
 
 
@@ -32,6 +32,7 @@ def run(command: Command, settings: Settings, environ: Mapping[str, str], node: 
     try:
         with cancellable():
             session = Session(node, settings, environ, waiting, state)
+            probe.begin(session)
             assessment = None if command.only_burns and settings.cpu else session.scan()
             for stage in state.stages:
                 if stage == BURN:

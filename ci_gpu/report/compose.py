@@ -21,6 +21,7 @@ def compose(state: RunState, verdict: Verdict, settings: Settings, host: str) ->
         exported=verdict.exported,
         lasting_faults=verdict.lasting_faults,
         killed=state.killed,
+        copies=tuple(state.copies),
         seconds=round(sum(state.seconds.values()), 3),
     )
     names = None

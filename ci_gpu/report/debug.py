@@ -21,6 +21,7 @@ def lines(state: RunState, names: Names | None) -> Iterator[str]:
         yield f"at {sent.seconds:.3f} s: {sent.name} to pid {sent.pid}{'' if sent.allowed else ', refused'}"
     for name, ending in state.container_endings.items():
         yield f"container {name[:12]}: stopped={ending.stopped}, removed={ending.removed}"
+    yield from state.probe_log
     if state.last and state.last is not state.first:
         yield from _readings("last scan", state.last)
     yield from map(redact.mask, state.traceback)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ci_gpu.model.gpu import MIB
+from ci_gpu.model.gpu import HOST, MIB, Copy
 
 
 def shorten(text: str, most: int) -> str:
@@ -45,3 +45,12 @@ def how_many_are_fit(fit: int, total: int, noun: str) -> str:
     if total < 2:
         return f"The {noun} is {'' if fit else 'not '}fit." if total else f"There is no {noun} to judge."
     return f"{fit} of {total} {noun}s {'is' if fit == 1 else 'are'} fit."
+
+
+def matrix(copies: Sequence[Copy]) -> tuple[list[str], list[list[str]]]:
+    """Gives the head and the rows of a table of rates, with a row for each source and a column for each target."""
+    rates = {(copy.source, copy.target): f"{copy.gb_per_s:g}" if copy.is_right else "WRONG" for copy in copies}
+    ends = [HOST, *dict.fromkeys(copy.source for copy in copies if copy.source != HOST)] if copies else []
+    names = [end if end == HOST else f"GPU {end}" for end in ends]
+    rows = [[f"from {name}", *(rates.get((source, end), "-") for end in ends)] for name, source in zip(names, ends)]
+    return ["GB/s", *(f"to {name}" for name in names)], rows

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 HEADER = 4  # bytes, which give the length of a message
 GREETING = b"gpu-hygiene\n"
-REAP_TRIES = 20
+REAP_TIMEOUT, REAP_PAUSE = 0.01, 0.0005  # seconds
 SURVIVES_US_BY = 5  # seconds that a hung worker process may outlive its timeout if we are killed
 
 
@@ -101,27 +101,42 @@ class Channel:
 class Worker(Channel):
     """A forked worker process, which can be abandoned if the kernel never lets it return."""
 
-    def __init__(self, warm_up: Callable[[], object] | None = None) -> None:
-        """The worker process calls `warm_up` while it waits for the first request."""
+    def __init__(
+        self, warm_up: Callable[[], object] | None = None, new_environment: Mapping[str, str] | None = None
+    ) -> None:
+        """The worker process calls `warm_up` while it waits for the first request.
+
+        With a `new_environment`, it first becomes a new interpreter, whose loader has seen no other.
+        """
         (their_incoming, outgoing), (incoming, their_outgoing) = os.pipe(), os.pipe()
         super().__init__(incoming, outgoing)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the kernel would reap it and reuse its PID
         self.pid = os.fork()
         if not self.pid:
-            _serve_in_fork(their_incoming, their_outgoing, warm_up)
+            _serve_in_fork(their_incoming, their_outgoing, warm_up, new_environment)
         os.close(their_incoming)
         os.close(their_outgoing)
+        self._is_open = True
+
+    def wait(self, seconds: float) -> int | None:
+        """Gives its exit status as `subprocess` does, or None if it has not ended within so many seconds."""
+        deadline = time.monotonic() + seconds
+        while not (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(REAP_PAUSE)
+        self.pid = 0
+        return os.waitstatus_to_exitcode(ended[1])
 
     def close(self) -> None:
         """Kills the worker process, and waits only briefly, because it may be stuck in the driver."""
-        if self.pid:
+        if self._is_open:
+            self._is_open = False
             os.close(self._outgoing)
             os.close(self._incoming)
+        if self.pid:
             os.kill(self.pid, signal.SIGKILL)  # we have not reaped it, so its PID is still its own
-            for _ in range(REAP_TRIES):  # a container's PID 1 might never reap it
-                if os.waitpid(self.pid, os.WNOHANG)[0]:
-                    break
-                time.sleep(0.0005)
+            self.wait(REAP_TIMEOUT)  # a container's PID 1 might never reap it
             self.pid = 0
 
 
@@ -210,7 +225,9 @@ def _outcome(request: bytes) -> Iterator[tuple[bytes, str]]:
     yield outcome
 
 
-def _serve_in_fork(incoming: int, outgoing: int, warm_up: Callable[[], object] | None) -> NoReturn:
+def _serve_in_fork(
+    incoming: int, outgoing: int, warm_up: Callable[[], object] | None, new_environment: Mapping[str, str] | None
+) -> NoReturn:
     """This is the whole life of a `Worker`."""
     try:
         # Holding a step's pipes would keep the step open for as long as we are stuck.
@@ -219,11 +236,21 @@ def _serve_in_fork(incoming: int, outgoing: int, warm_up: Callable[[], object] |
         while min(incoming, outgoing) < 3:  # we were started with a standard stream closed
             incoming, outgoing = os.dup(incoming), os.dup(outgoing)
         _detach()
+        if new_environment is not None:
+            from ci_gpu.util.programs import own_command
+
+            os.dup2(incoming, 0)
+            os.dup2(outgoing, 1)
+            os.execve(sys.executable, own_command(__name__, serve_after_exec.__name__, "-B"), new_environment)
         if warm_up:
             warm_up()
         Channel(incoming, outgoing).serve()
     finally:
         os._exit(0)
+
+
+def serve_after_exec() -> NoReturn:
+    _serve_in_fork(os.dup(0), os.dup(1), None, None)
 
 
 def serve_in_new_python() -> NoReturn:

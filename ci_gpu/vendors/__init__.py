@@ -13,10 +13,15 @@ from ci_gpu.vendors.protocol import Vendor
 VENDORS: tuple[Vendor, ...] = (Nvidia(), Amd())
 
 BUS_CHECK = "bus"  # It has no reading: the survey makes it, for every vendor.
+PROBE_CHECKS = ("probe", "copies")  # The probe's results go by these names.
 
 
 def vendor_of(gpu: Gpu) -> Vendor:
-    return next(vendor for vendor in VENDORS if vendor.name == gpu.vendor)
+    return vendor_named(gpu.vendor)
+
+
+def vendor_named(name: str) -> Vendor:
+    return next(vendor for vendor in VENDORS if vendor.name == name)
 
 
 def check_names(vendors: Iterable[Vendor] = VENDORS) -> tuple[str, ...]:

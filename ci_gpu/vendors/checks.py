@@ -14,7 +14,7 @@ from ci_gpu.model.gpu import Gpu, Inventory, Unread
 if TYPE_CHECKING:
     from ci_gpu.model.process_table import ProcessTable
 
-Probe = TypeVar("Probe")
+Card = TypeVar("Card")
 Reading = TypeVar("Reading")
 
 PASS, WARN, FAIL, SKIP = "pass", "warn", "fail", "skip"
@@ -34,6 +34,8 @@ class CheckResult(NamedTuple):
     check: str = ""
     reason: Reason = Reason.HARDWARE
     may_be_set_up: bool = False  # as in a `Fault`
+    is_lasting: bool = True  # A failure is not if this job's own variables, or someone's work, caused it.
+    is_of_the_host: bool = False  # and not of this GPU alone
 
 
 class Host(NamedTuple):
@@ -50,10 +52,10 @@ class Host(NamedTuple):
         return figures[(len(figures) - 1) // 2] if figures else None
 
 
-class Check(Generic[Probe]):
+class Check(Generic[Card]):
     """A health check takes a reading in the driver's worker process, and judges it in the main one.
 
-    `read` is given the vendor's probe of one card, which turns the driver's errors into `Unread`. Its answer is
+    `read` is given the vendor's `Card`, which turns the driver's errors into `Unread`. Its answer is
     pickled into `Gpu.readings`. `judge` is a pure function, and never sees an `Unread`. Without one, the reading is
     only kept. `after_burn` compares the GPU before and after a burn, and its fault replaces the check's own failure.
     `on_host` also sees the GPU's peers and the processes, and its result, if it gives one, replaces that of `judge`.
@@ -62,19 +64,19 @@ class Check(Generic[Probe]):
     def __init__(
         self,
         name: str,
-        read: Callable[[Probe], Reading | Unread],
+        read: Callable[[Card], Reading | Unread],
         judge: Callable[[Reading], CheckResult] | None,
         after_burn: Callable[[Gpu, Gpu], Fault | None] | None = None,
         on_host: Callable[[Reading, Gpu, Host], CheckResult | None] | None = None,
     ) -> None:
         self.name, self.after_burn = name, after_burn
-        self.read: Callable[[Probe], object] = read
+        self.read: Callable[[Card], object] = read
         self.judge: Callable[[Any], CheckResult] | None = judge
         self.on_host: Callable[[Any, Gpu, Host], CheckResult | None] | None = on_host
 
 
 def take_readings(
-    checks: Iterable[Check[Probe]], take: Callable[[Callable[[Probe], object]], object], skip: Collection[str]
+    checks: Iterable[Check[Card]], take: Callable[[Callable[[Card], object]], object], skip: Collection[str]
 ) -> dict[str, object]:
     """Gives the value of `Gpu.readings`. `take` runs one check's reader on a card."""
     return {check.name: take(check.read) for check in checks if check.name not in skip}

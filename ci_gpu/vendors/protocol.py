@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
     from ci_gpu.vendors.masks import GpuSelection, Mask
+    from ci_gpu.vendors.runtime import Runtime
 
 
 class Masks(Protocol):
@@ -73,6 +74,18 @@ class Vendor(ABC):
     @abstractmethod
     def checks(self) -> Sequence[Check[Any]]:
         """The health checks come in the order of a report. Importing them must not load the driver's library."""
+
+    # The probe.
+
+    is_probed_unasked = False  # by `--probe auto`
+
+    @abstractmethod
+    def runtime(self) -> Runtime:
+        """Loads the vendor's runtime. Only the probe's worker process may call this."""
+
+    @abstractmethod
+    def name_in_runtime(self, gpu: Gpu) -> str:
+        """Gives the name by which `Runtime.start` shows this GPU."""
 
     # Masks.
 

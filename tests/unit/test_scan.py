@@ -13,13 +13,13 @@ def shell(script):
 
 
 def table_of(scanner, pid):
-    return scanner.table((), [pid], (), 0)[1]
+    return scanner.table((), [pid], ())[1]
 
 
 def test_a_child_whose_parent_goes_meanwhile_has_its_new_parent():
     with shell("exec 3<&0; cat <&3 & echo $!; wait") as parent:
         child = int(parent.stdout.readline())
-        scanner = Scanner(os.getpid()).scan(0)
+        scanner = Scanner(os.getpid()).scan()
         parent.kill()
         parent.wait()
         assert table_of(scanner, child).by_pid[child].ppid == proc.basics(child).ppid != parent.pid
@@ -36,7 +36,7 @@ def test_a_parent_that_the_listing_missed_is_found():
 def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
     with shell("echo; read _; exec cat") as child:
         child.stdout.readline()
-        scanner = Scanner(os.getpid()).scan(0)
+        scanner = Scanner(os.getpid()).scan()
         os.write(child.stdin.fileno(), b"\nagain\n")
         child.stdout.readline()
         process = table_of(scanner, child.pid).by_pid[child.pid]
@@ -44,12 +44,12 @@ def test_a_process_that_becomes_another_program_is_judged_by_its_new_name():
 
 
 def test_a_newcomer_is_read_closely_however_many_sweeps_come_first():
-    scanner = Scanner(os.getpid()).scan(0)
+    scanner = Scanner(os.getpid()).scan()
     # An orphan, so that it is not read for being our relative.
     with shell("exec 3<&0; GITHUB_RUN_ID=7 sh -c 'echo $$; read _' <&3 &") as parent:
         orphan = int(parent.stdout.readline())
         parent.wait()
-        assert scanner.scan(0).scan(0).table((), (), (), 0)[1].by_pid[orphan].env["GITHUB_RUN_ID"] == "7"
+        assert scanner.scan().scan().table((), (), ())[1].by_pid[orphan].env["GITHUB_RUN_ID"] == "7"
 
 
 def test_bystanders_are_read_again_after_a_second(monkeypatch):

@@ -78,6 +78,8 @@ def _lines(report: Report) -> Iterator[str]:
             for row in report.gpus
         ],
     )
+    head, rates = text.matrix(report.copies)
+    yield from _table(head, rates)
     precisions = list({name: 0 for burn in report.burns for name in burn.tflops})
     yield from _table(
         ("Burn", *(f"{escape(name)} TFLOPS" for name in precisions), "Peak °C", "Peak W", "Verdict"),

@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ci_gpu.model.gpu import AMD, Inventory
+from ci_gpu.model.gpu import AMD, Gpu, Inventory
 from ci_gpu.vendors.nvidia import CUDA
 from ci_gpu.vendors.protocol import Masks, Vendor
 
 if TYPE_CHECKING:
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
+    from ci_gpu.vendors.runtime import Runtime
 
 ROCR, HIP = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 KFD_FILE = "/dev/kfd"
@@ -42,6 +43,14 @@ class Amd(Vendor):
         from ci_gpu.vendors.amd.checks import CHECKS
 
         return CHECKS
+
+    def runtime(self) -> Runtime:
+        from ci_gpu.vendors.amd.probe import Hip
+
+        return Hip()
+
+    def name_in_runtime(self, gpu: Gpu) -> str:
+        return gpu.address.partition(".")[0]
 
     @property
     def masks(self) -> Masks:

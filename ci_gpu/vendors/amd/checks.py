@@ -23,15 +23,15 @@ from ci_gpu.vendors.checks import (
 )
 
 if TYPE_CHECKING:
-    from ci_gpu.vendors.amd.probe import Probe
+    from ci_gpu.vendors.amd.card import Card
 
 
-def read_temperatures(probe: Probe) -> Temperatures | Unread:
+def read_temperatures(card: Card) -> Temperatures | Unread:
     sensors = []
-    for folder in probe.sensor_folders():
-        for sensor, value in probe.texts(folder, r"(temp\d+)_input").items():
-            if (limit := int(probe.text_or_empty(f"{folder}/{sensor}_crit") or 0) // 1000) > 0:
-                name = probe.text_or_empty(f"{folder}/{sensor}_label") or sensor
+    for folder in card.sensor_folders():
+        for sensor, value in card.texts(folder, r"(temp\d+)_input").items():
+            if (limit := int(card.text_or_empty(f"{folder}/{sensor}_crit") or 0) // 1000) > 0:
+                name = card.text_or_empty(f"{folder}/{sensor}_label") or sensor
                 sensors.append(Sensor(name, int(value) // 1000, limit))
     return Temperatures(tuple(sensors)) if sensors else NOT_SUPPORTED
 
@@ -43,9 +43,9 @@ class RasErrors(NamedTuple):
     deferred: dict[str, int]
 
 
-def read_ras(probe: Probe) -> RasErrors | Unread:
+def read_ras(card: Card) -> RasErrors | Unread:
     errors = RasErrors({}, {})
-    for name, text in probe.texts("ras", r"(.+_err_count|aca_.+)").items():  # Newer drivers use the second form.
+    for name, text in card.texts("ras", r"(.+_err_count|aca_.+)").items():  # Newer drivers use the second form.
         block = name.removeprefix("aca_").removesuffix("_err_count")
         counts = {kind: int(count) for kind, count in re.findall(r"(?m)^(\w+): (\d+)$", text)}
         if "ue" in counts:  # A block that keeps no counts answers with a line of prose.
@@ -68,8 +68,8 @@ class BadPages(NamedTuple):
     failed: int
 
 
-def read_bad_pages(probe: Probe) -> BadPages:
-    flags = re.findall(r"(?m): *([PF])$", probe.text("ras/gpu_vram_bad_pages"))
+def read_bad_pages(card: Card) -> BadPages:
+    flags = re.findall(r"(?m): *([PF])$", card.text("ras/gpu_vram_bad_pages"))
     return BadPages(flags.count("P"), flags.count("F"))
 
 
@@ -86,30 +86,30 @@ def kernel_log(events: tuple[str, ...]) -> CheckResult:
     return CheckResult(PASS, "nothing fatal in the last 2 hours")
 
 
-def read_power(probe: Probe) -> Power | Unread:
-    chips = [probe.texts(folder, r"power1_(average|input)") for folder in probe.sensor_folders()]
+def read_power(card: Card) -> Power | Unread:
+    chips = [card.texts(folder, r"power1_(average|input)") for folder in card.sensor_folders()]
     microwatts = [int(value) for chip in chips for value in chip.values()]
     return Power(max(microwatts) // 10**6) if microwatts else NOT_SUPPORTED
 
 
-def read_power_limit(probe: Probe) -> peers.PowerLimit | Unread:
-    for folder in probe.sensor_folders():
-        limit, default = (int(probe.text(f"{folder}/power1_cap{which}")) // 10**6 for which in ("", "_default"))
+def read_power_limit(card: Card) -> peers.PowerLimit | Unread:
+    for folder in card.sensor_folders():
+        limit, default = (int(card.text(f"{folder}/power1_cap{which}")) // 10**6 for which in ("", "_default"))
         return peers.PowerLimit(limit, default, "rocm-smi --resetpoweroverdrive")
     return NOT_SUPPORTED
 
 
-def read_clocks(probe: Probe) -> peers.Clocks:
-    level = probe.text("power_dpm_force_performance_level").strip()
+def read_clocks(card: Card) -> peers.Clocks:
+    level = card.text("power_dpm_force_performance_level").strip()
     return peers.Clocks(level != "auto", "rocm-smi --setperflevel auto")
 
 
-CHECKS: list[Check[Probe]] = [
+CHECKS: list[Check[Card]] = [
     Check("temperature", read_temperatures, temperature),
     Check("power-limit", read_power_limit, peers.power_limit, on_host=peers.other_limit_than_peers),
     Check("clocks", read_clocks, peers.clocks, on_host=peers.locked_unlike_peers),
     Check("ras", read_ras, ras),
     Check("bad-pages", read_bad_pages, bad_pages),
-    Check("kernel-log", lambda probe: probe.kernel_events(), kernel_log),
+    Check("kernel-log", lambda card: card.kernel_events(), kernel_log),
     Check("power", read_power, judge=None),  # for the burn's report
 ]

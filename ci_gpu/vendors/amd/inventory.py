@@ -11,8 +11,8 @@ from ci_gpu.model.gpu import AMD, DriverProcess, Gpu, Inventory
 from ci_gpu.util.files import list_or_empty, read_or_empty, read_text
 from ci_gpu.vendors import bus
 from ci_gpu.vendors.amd import KFD_FILE
+from ci_gpu.vendors.amd.card import Card
 from ci_gpu.vendors.amd.checks import CHECKS
-from ci_gpu.vendors.amd.probe import Probe
 from ci_gpu.vendors.checks import take_readings
 
 KFD = "/sys/class/kfd/kfd"
@@ -47,7 +47,7 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
             gpu = _describe(gpu, folder, facts, cards[_card(facts)] > 1, on_bus, root)
         if gpu.present and not gpu.fault:  # partitions share their card's health
             if gpu.address not in health:
-                health[gpu.address] = _health(Probe(gpu.address, root), skip)
+                health[gpu.address] = _health(Card(gpu.address, root), skip)
             fault, readings = health[gpu.address]
             gpu = gpu._replace(fault=fault, readings=readings)
         gpus.append(gpu)
@@ -55,9 +55,9 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
     return Inventory(tuple(gpus), None if os.path.exists(root + KFD_FILE) else NO_KFD, frozenset(watchers))
 
 
-def _health(probe: Probe, skip: Collection[str]) -> tuple[Fault | None, dict[str, object]]:
-    fault = probe.fault()
-    return fault, {} if fault else take_readings(CHECKS, probe.take, skip)
+def _health(card: Card, skip: Collection[str]) -> tuple[Fault | None, dict[str, object]]:
+    fault = card.fault()
+    return fault, {} if fault else take_readings(CHECKS, card.take, skip)
 
 
 def _numbered(folder: str) -> list[int]:

@@ -1,105 +1,101 @@
-"""Reads a card's files in sysfs for the health checks. Only the driver's worker process imports this."""
+"""HIP, with only its own memset and copies: its compiler crashes on a card that is newer than itself."""
 
 from __future__ import annotations
 
-import errno
 import os
-import re
-import time
-from collections.abc import Callable
-from typing import TypeVar
+from array import array
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p, create_string_buffer
 
-from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import Unread
-from ci_gpu.util.files import read_or_empty, read_text
-from ci_gpu.vendors import kernel_log
-from ci_gpu.vendors.checks import NO_PERMISSION, NOT_SUPPORTED
+from ci_gpu.model.gpu import MIB
+from ci_gpu.vendors.checks import FAIL, REPLACE, CheckResult
+from ci_gpu.vendors.runtime import WORD, Block, CallError, Runtime
 
-T = TypeVar("T")
-
-_UNSUPPORTED = (errno.ENOENT, errno.EOPNOTSUPP, errno.EINVAL, errno.ENODATA)
-_REFUSED = (errno.EPERM, errno.EBUSY)  # by a card that sleeps or is in a reset; a file's mode gives EACCES
-_ACTIVITY = "gpu_busy_percent"  # While this answers, the card is awake and in no reset.
-
-RESET_TIMEOUT, RESET_PAUSE = 10.0, 0.1  # seconds
-REMEDY = "Look in the kernel log for the cause, then reboot the host."
-STUCK = Fault("it is stuck in a reset: it is awake, but the driver refuses to read it", REMEDY, Reason.HARDWARE)
-CANNOT_WAKE = Fault("the driver failed to put it to sleep or to wake it", REMEDY, Reason.HARDWARE)
-ASLEEP, IN_RESET = Unread("the card is asleep"), Unread("the card is in a reset", STUCK)
+FILES = [f"libamdhip64.so{version}" for version in ("", ".7", ".6", ".5")]
+LEFT_OUT = ("HSA_TOOLS_LIB", "ROCP_TOOL_LIBRARIES")  # Each names a library to load.
+ECC_ERROR = 214
+LINK_RANK = 0  # an attribute of a pair, which tells XGMI from PCIe
+CHUNK = 16 * MIB  # what the host compares at a time
 
 
-class Probe:
-    """A probe reads the files of one card. Paths are relative to the card's PCI folder."""
+class Hip(Runtime):
+    name = "HIP"
 
-    # Linked cards are reset together, so one wait serves all cards, and all later GPU polls.
-    _reset_deadline = 0.0
+    def __init__(self) -> None:
+        for name in LEFT_OUT:
+            os.environ.pop(name, None)
+        super().__init__([*FILES, *(f"/opt/rocm/lib/{file}" for file in FILES)], "HIP's runtime is not installed")
+        self._used: set[int] = set()
 
-    def __init__(self, address: str, root: str = "") -> None:
-        self._address, self._folder = address, f"{root}/sys/bus/pci/devices/{address}"
+    def code_name(self, code: int) -> str:
+        function = self.symbol("hipGetErrorName")
+        function.restype = c_char_p
+        return str((function(code) or b"").decode(errors="replace"))
 
-    def fault(self) -> Fault | None:
-        """Says what keeps the card from doing any work, whichever checks are turned off."""
-        if self._power_state() == "error":
-            return CANNOT_WAKE
-        return STUCK if self.take(lambda probe: probe.text(_ACTIVITY)) is IN_RESET else None
+    def fault(self, error: CallError, has_jobs_libraries: bool) -> CheckResult | None:
+        """Any other error may only mean that this ROCm is older than the card, and a job may bring its own."""
+        if error.code != ECC_ERROR:
+            return None
+        return CheckResult(
+            FAIL, f"{error}: it has an uncorrectable ECC error", f"Reboot the host. If it recurs: {REPLACE}"
+        )
 
-    def take(self, read: Callable[[Probe], T]) -> T | Unread:
-        """Gives a reading, or why there is none. A reset, or a change of power state, is given time to end."""
-        reading = self._attempt(read)
-        if reading is IN_RESET:
-            Probe._reset_deadline = Probe._reset_deadline or time.monotonic() + RESET_TIMEOUT
-            while (reading := self._attempt(read)) is IN_RESET and time.monotonic() < Probe._reset_deadline:
-                time.sleep(RESET_PAUSE)
-            if reading is not IN_RESET:
-                Probe._reset_deadline = 0.0
-        return reading
+    def start(self) -> tuple[str, ...]:
+        self.call("hipInit", 0)
+        return tuple(map(self._slot, range(self.get("hipGetDeviceCount", c_int))))
 
-    def _attempt(self, read: Callable[[Probe], T]) -> T | Unread:
-        try:
-            return read(self)
-        except (OSError, ValueError) as error:
-            number = getattr(error, "errno", None)
-            if number in _REFUSED and self._refuses_everything():
-                return ASLEEP if self._power_state() == "suspended" else IN_RESET
-            if number in (errno.EACCES, *_REFUSED):
-                return NO_PERMISSION
-            if number in _UNSUPPORTED:
-                return NOT_SUPPORTED
-            cause = f"sysfs answers with an error ({error})"
-            return Unread(cause, Fault(cause, REMEDY, Reason.DRIVER))
+    def _slot(self, place: int) -> str:
+        self.call("hipDeviceGetPCIBusId", address := create_string_buffer(32), len(address), place)
+        return address.value.decode().lower().partition(".")[0]
 
-    def _refuses_everything(self) -> bool:
-        """A virtual function or a sandbox may lack this file, which proves nothing."""
-        try:
-            self.text(_ACTIVITY)
-        except OSError as error:
-            return error.errno in _REFUSED
-        return False
+    def select(self, place: int) -> None:
+        self._used.add(place)
+        self.call("hipSetDevice", place)
 
-    def _power_state(self) -> str:
-        return self.text_or_empty("power/runtime_status")
+    def release(self) -> None:
+        for place in self._used:
+            self.call("hipSetDevice", place)
+            self.call("hipDeviceReset")  # of this process's state, not of the GPU
 
-    def text(self, path: str) -> str:
-        """Gives a file's text. An error ends the reading."""
-        return read_text(f"{self._folder}/{path}")
+    def synchronize(self) -> None:
+        self.call("hipDeviceSynchronize")
 
-    def text_or_empty(self, path: str) -> str:
-        return read_or_empty(f"{self._folder}/{path}")
+    def free_bytes(self) -> int:
+        return self.get("hipMemGetInfo", c_size_t, byref(c_size_t()))
 
-    def texts(self, folder: str, pattern: str) -> dict[str, str]:
-        """Gives the text of each supported file whose name fits the pattern, by the pattern's first group."""
-        found = {}
-        for name in sorted(os.listdir(f"{self._folder}/{folder}")):
-            if match := re.fullmatch(pattern, name):
-                try:
-                    found[match[1]] = self.text(f"{folder}/{name}")
-                except OSError as error:
-                    if error.errno not in _UNSUPPORTED:
-                        raise
-        return found
+    def allocate(self, size: int) -> Block:
+        return Block(self.get("hipMalloc", c_void_p, c_size_t(size)), size)
 
-    def sensor_folders(self) -> list[str]:
-        return [f"hwmon/{chip}" for chip in os.listdir(f"{self._folder}/hwmon")]
+    def allocate_on_host(self, size: int) -> int:
+        return self.get("hipHostMalloc", c_void_p, c_size_t(size), 0)
 
-    def kernel_events(self) -> tuple[str, ...] | Unread:
-        return kernel_log.events(self._address)
+    def copy_to_gpu(self, target: Block, source: int) -> None:
+        self.call("hipMemcpyHtoD", c_void_p(target.address), c_void_p(source), c_size_t(target.size))
+
+    def copy_to_host(self, target: int, source: Block) -> None:
+        self.call("hipMemcpyDtoH", c_void_p(target), c_void_p(source.address), c_size_t(source.size))
+
+    def connect(self, place: int, peer: int) -> str:
+        if not self.get("hipDeviceCanAccessPeer", c_int, place, peer):
+            return ""
+        self.call("hipDeviceEnablePeerAccess", peer, 0)
+        return f"rank {self.get('hipDeviceGetP2PAttribute', c_int, LINK_RANK, place, peer)}"
+
+    def copy_to_peer(self, target: Block, peer: int, source: Block, place: int) -> None:
+        self.call(
+            "hipMemcpyPeer", c_void_p(target.address), peer, c_void_p(source.address), place, c_size_t(source.size)
+        )
+
+    def pattern(self, seed: int, size: int) -> bytes:
+        return seed.to_bytes(WORD, "little") * (size // WORD)
+
+    def fill(self, block: Block, seed: int, flip: int = 0) -> None:
+        self.call("hipMemsetD32", c_void_p(block.address), c_uint32(seed ^ flip), c_size_t(block.size // WORD))
+        self.synchronize()
+
+    def wrong_words(self, block: Block, seed: int, flip: int = 0) -> int:
+        expected, wrong = self.pattern(seed ^ flip, min(block.size, CHUNK)), 0
+        for offset in range(0, block.size, CHUNK):
+            found = self.read(Block(block.address + offset, min(CHUNK, block.size - offset)))
+            if not expected.startswith(found):
+                wrong += len(found) // WORD - array("I", found).count(seed ^ flip)
+        return wrong

@@ -6,12 +6,13 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ci_gpu.model.gpu import NVIDIA, Inventory
+from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
 from ci_gpu.vendors.protocol import Masks, Vendor
 
 if TYPE_CHECKING:
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
+    from ci_gpu.vendors.runtime import Runtime
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 UVM_FILE = "/dev/nvidia-uvm"
@@ -24,7 +25,7 @@ class Nvidia(Vendor):
 
     name, pci_id = NVIDIA, "0x10de"
     control_files = ("/dev/nvidiactl", UVM_FILE, WSL_FILE)
-    is_slow = lists_graphics = True
+    is_slow = lists_graphics = is_probed_unasked = True
     mask_variable, mask_variables, masks_by_uuid = CUDA, (CUDA,), True
     compute_files, opaque_files = (UVM_FILE, WSL_FILE, JETSON_FILE), (WSL_FILE, JETSON_FILE)
 
@@ -56,6 +57,14 @@ class Nvidia(Vendor):
         from ci_gpu.vendors.nvidia.checks import CHECKS
 
         return CHECKS
+
+    def runtime(self) -> Runtime:
+        from ci_gpu.vendors.nvidia.probe import Cuda
+
+        return Cuda()
+
+    def name_in_runtime(self, gpu: Gpu) -> str:
+        return gpu.uuid.partition("-")[2].replace("-", "").lower()
 
     @property
     def masks(self) -> Masks:

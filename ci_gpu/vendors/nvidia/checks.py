@@ -27,7 +27,7 @@ from ci_gpu.vendors.checks import (
 from ci_gpu.vendors.nvidia import links, set_up
 
 if TYPE_CHECKING:
-    from ci_gpu.vendors.nvidia.probe import Probe
+    from ci_gpu.vendors.nvidia.card import Card
 
 RECOVERY_ACTION_FIELD = 230
 RECOVERY_ACTIONS = {
@@ -62,8 +62,8 @@ FATAL_XIDS = {
 APPLICATION_XIDS = (13, 31, 43, 45)
 
 
-def read_recovery_action(probe: Probe) -> int:
-    return probe.field(RECOVERY_ACTION_FIELD)
+def read_recovery_action(card: Card) -> int:
+    return card.field(RECOVERY_ACTION_FIELD)
 
 
 def recovery_action(action: int) -> CheckResult:
@@ -75,9 +75,9 @@ def recovery_action(action: int) -> CheckResult:
     return CheckResult(FAIL, f"the driver asks for {what}", remedy)
 
 
-def _has_recovered(probe: Probe) -> bool:
+def _has_recovered(card: Card) -> bool:
     """An error is history once the driver says that it needs no recovery. An older driver cannot say so."""
-    return probe.take(read_recovery_action) in (0, RECOVER_IMEX_DOMAIN)
+    return card.take(read_recovery_action) in (0, RECOVER_IMEX_DOMAIN)
 
 
 class RowRemapping(NamedTuple):
@@ -87,8 +87,8 @@ class RowRemapping(NamedTuple):
     failed: bool
 
 
-def read_row_remapping(probe: Probe) -> RowRemapping:
-    *_counts, pending, failed = probe.ask("nvmlDeviceGetRemappedRows")
+def read_row_remapping(card: Card) -> RowRemapping:
+    *_counts, pending, failed = card.ask("nvmlDeviceGetRemappedRows")
     return RowRemapping(bool(pending), bool(failed))
 
 
@@ -108,13 +108,13 @@ class EccErrors(NamedTuple):
     recovered: bool = False
 
 
-def read_ecc(probe: Probe) -> EccErrors:
-    sram = probe.nvml.c_nvmlEccSramErrorStatus_v1_t()
-    probe.ask_if_known("nvmlDeviceGetSramEccErrorStatus", probe.by_reference(sram))
-    if probe.ask_if_known("nvmlDeviceGetUnrepairableMemoryFlag_v1") or sram.bThresholdExceeded:
+def read_ecc(card: Card) -> EccErrors:
+    sram = card.nvml.c_nvmlEccSramErrorStatus_v1_t()
+    card.ask_if_known("nvmlDeviceGetSramEccErrorStatus", card.by_reference(sram))
+    if card.ask_if_known("nvmlDeviceGetUnrepairableMemoryFlag_v1") or sram.bThresholdExceeded:
         return EccErrors(unrepairable=True)
-    kind = (probe.nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, probe.nvml.NVML_VOLATILE_ECC)
-    return EccErrors(probe.ask("nvmlDeviceGetTotalEccErrors", *kind), recovered=_has_recovered(probe))
+    kind = (card.nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, card.nvml.NVML_VOLATILE_ECC)
+    return EccErrors(card.ask("nvmlDeviceGetTotalEccErrors", *kind), recovered=_has_recovered(card))
 
 
 def ecc(errors: EccErrors) -> CheckResult:
@@ -134,9 +134,9 @@ def new_ecc_errors(before: Gpu, after: Gpu) -> Fault | None:
     return Fault(f"new uncorrected ECC errors under load: {new}", REPLACE, Reason.HARDWARE) if new else None
 
 
-def read_slowdowns(probe: Probe) -> tuple[str, ...]:
+def read_slowdowns(card: Card) -> tuple[str, ...]:
     """Names the hardware slowdowns that last, since a change of power state sets them for a moment."""
-    lasting = probe.lasting(lambda: set_up.read_clock_events(probe) & sum(HARDWARE_SLOWDOWNS))
+    lasting = card.lasting(lambda: set_up.read_clock_events(card) & sum(HARDWARE_SLOWDOWNS))
     return tuple(cause for flag, cause in HARDWARE_SLOWDOWNS.items() if lasting & flag)
 
 
@@ -146,13 +146,13 @@ def slowdown(causes: tuple[str, ...]) -> CheckResult:
     return CheckResult(PASS, "no hardware slowdown")
 
 
-def read_temperatures(probe: Probe) -> Temperatures | Unread:
-    limit = probe.ask("nvmlDeviceGetTemperatureThreshold", probe.nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
+def read_temperatures(card: Card) -> Temperatures | Unread:
+    limit = card.ask("nvmlDeviceGetTemperatureThreshold", card.nvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
     if not limit:
         return NOT_SUPPORTED
-    core = probe.nvml.NVML_TEMPERATURE_GPU
-    degrees = probe.ask_if_known("nvmlDeviceGetTemperatureV", core)
-    degrees = probe.ask("nvmlDeviceGetTemperature", core) if degrees is None else degrees
+    core = card.nvml.NVML_TEMPERATURE_GPU
+    degrees = card.ask_if_known("nvmlDeviceGetTemperatureV", core)
+    degrees = card.ask("nvmlDeviceGetTemperature", core) if degrees is None else degrees
     return Temperatures((Sensor("core", int(degrees), limit),))
 
 
@@ -163,9 +163,9 @@ class Xids(NamedTuple):
     recovered: bool = False
 
 
-def read_xids(probe: Probe) -> Xids | Unread:
-    events = probe.kernel_events()
-    return events if isinstance(events, Unread) else Xids(tuple(map(int, events)), _has_recovered(probe))
+def read_xids(card: Card) -> Xids | Unread:
+    events = card.kernel_events()
+    return events if isinstance(events, Unread) else Xids(tuple(map(int, events)), _has_recovered(card))
 
 
 def xid(xids: Xids) -> CheckResult:
@@ -197,16 +197,16 @@ def new_xids(before: Gpu, after: Gpu) -> Fault | None:
     return Fault(f"the kernel logged Xid {', '.join(map(str, codes))} under load", RESET, reason) if codes else None
 
 
-CHECKS: list[Check[Probe]] = [
+CHECKS: list[Check[Card]] = [
     Check("recovery-action", read_recovery_action, recovery_action),
     Check("row-remapping", read_row_remapping, row_remapping),
-    Check("retired-pages", lambda probe: bool(probe.ask("nvmlDeviceGetRetiredPagesPendingStatus")), retired_pages),
+    Check("retired-pages", lambda card: bool(card.ask("nvmlDeviceGetRetiredPagesPendingStatus")), retired_pages),
     Check("ecc", read_ecc, ecc, after_burn=new_ecc_errors),
     Check("fabric", links.read_fabric, links.fabric, on_host=links.fabric_manager),
     Check("slowdown", read_slowdowns, slowdown),
     Check("temperature", read_temperatures, temperature),
     Check("xid", read_xids, xid, after_burn=new_xids),
-    Check("sxid", lambda probe: probe.switch_events(), switch_errors),
+    Check("sxid", lambda card: card.switch_events(), switch_errors),
     Check("pcie-link", links.read_pcie_link, links.pcie_link, on_host=links.narrower_than_peers),
     Check("nvlink", links.read_nvlinks, links.nvlink, on_host=links.fewer_links_than_peers),
     Check("compute-mode", set_up.read_compute_mode, set_up.compute_mode),
@@ -214,5 +214,5 @@ CHECKS: list[Check[Probe]] = [
     Check("power-limit", set_up.read_power_limit, peers.power_limit, on_host=peers.other_limit_than_peers),
     Check("clocks", set_up.read_clocks, peers.clocks, on_host=peers.locked_unlike_peers),
     Check("persistence", set_up.read_persistence, set_up.persistence),
-    Check("power", lambda probe: Power(probe.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
+    Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
 ]

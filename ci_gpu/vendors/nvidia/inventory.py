@@ -14,9 +14,9 @@ from ci_gpu.model.gpu import IDLE_BYTES, MIB, NVIDIA, DriverProcess, Gpu, Invent
 from ci_gpu.vendors import bus
 from ci_gpu.vendors.checks import take_readings
 from ci_gpu.vendors.nvidia import JETSON_FILE, WSL_FILE, listing
+from ci_gpu.vendors.nvidia.card import Card, begin_poll
 from ci_gpu.vendors.nvidia.checks import CHECKS
 from ci_gpu.vendors.nvidia.nvml import UNAVAILABLE, UNSUPPORTED, attempt, fault_of
-from ci_gpu.vendors.nvidia.probe import Probe, begin_poll
 
 WINDOWS_SHARE = 3072 * MIB  # Windows is seen to hold 0.7 to 2.8 GiB for good
 NO_INSTANCES = Fault(
@@ -69,7 +69,7 @@ def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
         handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
         gpu = _identify(gpu, handle)
         if gpu.present:
-            gpu = gpu._replace(readings=take_readings(CHECKS, Probe(handle, gpu.address).take, skip))
+            gpu = gpu._replace(readings=take_readings(CHECKS, Card(handle, gpu.address).take, skip))
         instances = _instances(handle)
         if instances is None:
             return [_measure(gpu, handle)]

@@ -9,7 +9,7 @@ from ci_gpu.model.gpu import Gpu, Unread
 from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host
 
 if TYPE_CHECKING:
-    from ci_gpu.vendors.nvidia.probe import Probe
+    from ci_gpu.vendors.nvidia.card import Card
 
 MOST_NVLINKS = 36
 FABRIC_MANAGER = "nv-fabricmanage"  # as the kernel cuts it
@@ -25,10 +25,10 @@ class Fabric(NamedTuple):
     state: int  # 0 on a board with switches whose GPUs are older than Hopper, and do not say
 
 
-def read_fabric(probe: Probe) -> Fabric | Unread:
-    answer = probe.structure("nvmlDeviceGetGpuFabricInfoV", FABRIC_V2, version=2)
-    set_up = Fabric(*(answer or probe.structure("nvmlDeviceGetGpuFabricInfo", FABRIC_V1) or (0, 0)))
-    return set_up if set_up.state or probe.has_switches() else NOT_SUPPORTED
+def read_fabric(card: Card) -> Fabric | Unread:
+    answer = card.structure("nvmlDeviceGetGpuFabricInfoV", FABRIC_V2, version=2)
+    set_up = Fabric(*(answer or card.structure("nvmlDeviceGetGpuFabricInfo", FABRIC_V1) or (0, 0)))
+    return set_up if set_up.state or card.has_switches() else NOT_SUPPORTED
 
 
 def fabric(set_up: Fabric) -> CheckResult:
@@ -61,9 +61,9 @@ class PcieLink(NamedTuple):
     full_width: int
 
 
-def read_pcie_link(probe: Probe) -> PcieLink:
+def read_pcie_link(card: Card) -> PcieLink:
     """Only the width counts, since the generation drops whenever the GPU is idle."""
-    return PcieLink(probe.ask("nvmlDeviceGetCurrPcieLinkWidth"), probe.ask("nvmlDeviceGetMaxPcieLinkWidth"))
+    return PcieLink(card.ask("nvmlDeviceGetCurrPcieLinkWidth"), card.ask("nvmlDeviceGetMaxPcieLinkWidth"))
 
 
 def pcie_link(link: PcieLink) -> CheckResult:
@@ -85,9 +85,9 @@ class NvLinks(NamedTuple):
     total: int
 
 
-def read_nvlinks(probe: Probe) -> NvLinks:
+def read_nvlinks(card: Card) -> NvLinks:
     links: list[bool] = []
-    while len(links) < MOST_NVLINKS and (up := probe.ask_if_known("nvmlDeviceGetNvLinkState", len(links))) is not None:
+    while len(links) < MOST_NVLINKS and (up := card.ask_if_known("nvmlDeviceGetNvLinkState", len(links))) is not None:
         links.append(bool(up))
     return NvLinks(sum(links), len(links))
 

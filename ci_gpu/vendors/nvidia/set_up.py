@@ -11,15 +11,15 @@ from ci_gpu.vendors.nvidia import JETSON_FILE, UVM_FILE, WSL_FILE
 from ci_gpu.vendors.peers import Clocks, PowerLimit
 
 if TYPE_CHECKING:
-    from ci_gpu.vendors.nvidia.probe import Probe
+    from ci_gpu.vendors.nvidia.card import Card
 
 CLOCKS_ARE_SET = 0x2  # among NVML's clock events
 
 
-def read_compute_mode(probe: Probe) -> ComputeMode:
-    mode = probe.ask("nvmlDeviceGetComputeMode")
-    prohibited, exclusive = probe.nvml.NVML_COMPUTEMODE_PROHIBITED, probe.nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-    return ComputeMode(mode == prohibited, mode == exclusive, probe.has_mps())
+def read_compute_mode(card: Card) -> ComputeMode:
+    mode = card.ask("nvmlDeviceGetComputeMode")
+    prohibited, exclusive = card.nvml.NVML_COMPUTEMODE_PROHIBITED, card.nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    return ComputeMode(mode == prohibited, mode == exclusive, card.has_mps())
 
 
 def compute_mode(mode: ComputeMode) -> CheckResult:
@@ -29,9 +29,9 @@ def compute_mode(mode: ComputeMode) -> CheckResult:
     return CheckResult(PASS, "it takes one process at a time" if mode.is_exclusive else "processes may share it")
 
 
-def read_uvm(probe: Probe) -> bool:
+def read_uvm(card: Card) -> bool:
     """Says whether CUDA has its device file. Under WSL2 and on a Jetson it uses another."""
-    return any(map(probe.has_file, (UVM_FILE, WSL_FILE, JETSON_FILE)))
+    return any(map(card.has_file, (UVM_FILE, WSL_FILE, JETSON_FILE)))
 
 
 def uvm(exists: bool) -> CheckResult:
@@ -48,22 +48,22 @@ def uvm_in_a_container(exists: bool, gpu: Gpu, host: Host) -> CheckResult | None
     return CheckResult(FAIL, cause, remedy, reason=Reason.DRIVER, may_be_set_up=True)
 
 
-def read_power_limit(probe: Probe) -> PowerLimit:
-    limit, default = (probe.ask(f"nvmlDeviceGetPowerManagement{which}Limit") for which in ("", "Default"))
+def read_power_limit(card: Card) -> PowerLimit:
+    limit, default = (card.ask(f"nvmlDeviceGetPowerManagement{which}Limit") for which in ("", "Default"))
     return PowerLimit(limit // 1000, default // 1000, "nvidia-smi -pl")
 
 
-def read_clock_events(probe: Probe) -> int:
-    events = probe.ask_if_known("nvmlDeviceGetCurrentClocksEventReasons")
-    return int(probe.ask("nvmlDeviceGetCurrentClocksThrottleReasons") if events is None else events)
+def read_clock_events(card: Card) -> int:
+    events = card.ask_if_known("nvmlDeviceGetCurrentClocksEventReasons")
+    return int(card.ask("nvmlDeviceGetCurrentClocksThrottleReasons") if events is None else events)
 
 
-def read_clocks(probe: Probe) -> Clocks:
-    return Clocks(bool(read_clock_events(probe) & CLOCKS_ARE_SET), "nvidia-smi -rgc; nvidia-smi -rac")
+def read_clocks(card: Card) -> Clocks:
+    return Clocks(bool(read_clock_events(card) & CLOCKS_ARE_SET), "nvidia-smi -rgc; nvidia-smi -rac")
 
 
-def read_persistence(probe: Probe) -> bool:
-    return bool(probe.ask("nvmlDeviceGetPersistenceMode"))
+def read_persistence(card: Card) -> bool:
+    return bool(card.ask("nvmlDeviceGetPersistenceMode"))
 
 
 def persistence(enabled: bool) -> CheckResult:
