@@ -73,9 +73,13 @@ inputs:
   webhook-file:
     description: "A file with the URL of a webhook that is told of lasting faults. Or set GPU_HYGIENE_WEBHOOK_URL."
   on-unhealthy:
-    description: "On a lasting fault, run this in sh, and then check once more."
+    description: "On a lasting fault, run this in sh for the GPUs that nobody works on, and then check once more."
+  on-fault:
+    description: "On a lasting fault, run this in sh even under running jobs. It must harm no work, as a cordon or a drain."
+  reset:
+    description: "On a lasting fault that a reset can cure, reset that NVIDIA GPU if nobody works on it. Needs root or --sudo. Set it to `true` or `false`."
   on-unhealthy-timeout:
-    description: "The longest wait for that command. The default is 120."
+    description: "The longest wait for each of those commands, or for a reset. The default is 120."
   burn:
     description: "After the gate, burn the fit GPUs for this long."
   stagger-seconds:
@@ -197,6 +201,8 @@ runs:
         INPUT_TOKEN_FILE: ${{ inputs.token-file }}
         INPUT_WEBHOOK_FILE: ${{ inputs.webhook-file }}
         INPUT_ON_UNHEALTHY: ${{ inputs.on-unhealthy }}
+        INPUT_ON_FAULT: ${{ inputs.on-fault }}
+        INPUT_RESET: ${{ inputs.reset }}
         INPUT_ON_UNHEALTHY_TIMEOUT: ${{ inputs.on-unhealthy-timeout }}
         INPUT_BURN: ${{ inputs.burn }}
         INPUT_STAGGER_SECONDS: ${{ inputs.stagger-seconds }}

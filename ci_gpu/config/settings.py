@@ -168,10 +168,22 @@ class Settings(Declared):
     )
     on_unhealthy: str = option(
         *(REACTIONS, "", str, "COMMAND"),
-        "On a lasting fault, run this in sh, and then check once more.",
-        page="operators.md#lasting-faults",
+        "On a lasting fault, run this in sh for the GPUs that nobody works on, and then check once more.",
+        page="operators.md#commands-of-your-own",
     )
-    on_unhealthy_timeout: float = timeout(REACTIONS, 120.0, "The longest wait for that command.")
+    on_fault: str = option(
+        *(REACTIONS, "", str, "COMMAND"),
+        "On a lasting fault, run this in sh even under running jobs. It must harm no work, as a cordon or a drain.",
+        page="operators.md#commands-of-your-own",
+    )
+    reset: bool = flag(
+        REACTIONS,
+        "On a lasting fault that a reset can cure, reset that NVIDIA GPU if nobody works on it. Needs root or --sudo.",
+        page="operators.md#resetting-a-gpu",
+    )
+    on_unhealthy_timeout: float = timeout(
+        REACTIONS, 120.0, "The longest wait for each of those commands, or for a reset."
+    )
 
     burn: float = duration(BURN_AFTER_GATE, 0, "After the gate, burn the fit GPUs for this long.", page="burn.md")
 
@@ -221,7 +233,7 @@ class Settings(Declared):
     warn_only: bool = flag(REPORTS, "Report, but exit 0, as when rolling the tool out. Leftovers are still ended.")
     junit: str = option(REPORTS, "", str, "PATH", "Write a JUnit XML report.", page="reports.md#junit")
     json: str = option(REPORTS, "", str, "PATH", "Write a JSON report.", page="reports.md#json")
-    metrics: str = path(REPORTS, "Write a Prometheus textfile.", page="operators.md#metrics")
+    metrics: str = path(REPORTS, "Write a Prometheus textfile.", page="metrics.md")
     full_details: bool = flag(
         REPORTS,
         "Show whole command lines, with known shapes of secrets masked, and other repositories' names.",
@@ -238,6 +250,7 @@ class Settings(Declared):
     # These are no options, but are set for Slurm's node scripts.
     fails_only_on_lasting_fault = False
     rechecks_after_command = True
+    has_reaction = False  # set where a lasting fault would lead to one, which may be a webhook in a variable
 
     def __init__(self, **values: object) -> None:
         super().__init__(**values)
@@ -253,6 +266,12 @@ class Settings(Declared):
     @property
     def longest_probe(self) -> float:
         return PROBE_TIMEOUTS[self.probe] * self.driver_timeout
+
+    @property
+    def longest_remedies(self) -> float:
+        """A reset and --on-unhealthy each wait for their turn, scan, run, and check again."""
+        one = 2 * self.on_unhealthy_timeout + 2 * self.driver_timeout + self.longest_probe
+        return one * (self.reset + bool(self.on_unhealthy)) + self.on_unhealthy_timeout * bool(self.on_fault)
 
     @property
     def may_drop_gpus(self) -> bool:

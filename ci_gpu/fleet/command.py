@@ -53,7 +53,10 @@ def check(command: Command, settings: Settings) -> Report:
 
 def _left_out(command: Command, settings: Settings) -> list[Finding]:
     """These may come from a runner's variables, which are meant for its own node, so they are no wrong usage."""
-    names = ("metrics", *(("quarantine_label", "on_unhealthy", "webhook_file") if command.quarantines else ()))
+    names = (
+        "metrics",
+        *(("quarantine_label", "on_unhealthy", "on_fault", "reset", "webhook_file") if command.quarantines else ()),
+    )
     switches = (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name))
     return [
         Finding(Code.OPTION_LEFT_OUT, each, Level.WARNING, f"{each} is for this host only, and was left out.")

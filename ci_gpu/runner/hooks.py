@@ -52,11 +52,10 @@ def uninstall(given: Sequence[str]) -> int:
 def deadline(settings: Settings) -> float:
     """Gives a hook's timeout, which is all that a run may wait for, plus a minute. The runner sets no limit itself."""
     check = settings.driver_timeout + settings.longest_probe
-    remedy = settings.on_unhealthy_timeout + check if settings.on_unhealthy else 0
     burn = (
         settings.burn_seconds + 16 * settings.stagger_seconds + 3 * settings.driver_timeout + settings.release_timeout
     )
-    return check + settings.longest_cleaning + remedy + (burn if settings.burn else 0) + 60
+    return check + settings.longest_cleaning + settings.longest_remedies + (burn if settings.burn else 0) + 60
 
 
 def _check_gpu_selection(settings: Settings, options: Sequence[str]) -> None:
