@@ -57,17 +57,19 @@ def check(
     if command.restores and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     settings = settings if command.only_burns else slurm_script.adapted(settings, environ)
+    may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
+    has_reaction = may_react or settings.has_remedy or settings.fails_only_on_lasting_fault
+    settings = type(settings)(**settings.given, keeps_state=True, has_reaction=command.quarantines and has_reaction)
     with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
         if prefetch:  # these imports happen while the drivers and /proc are being read
             node.begin_scan()
             publish.import_formats(settings, environ)
         state = stages.run(command, settings, environ, node, progress)
     report = compose(state, verdict_on(state, settings, environ, export), settings, os.uname().nodename)
-    may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
-    if may_react and (command.quarantines or command.restores) and state.finished and state.last:
+    if may_react and (command.quarantines or command.restores) and state.finished and state.final:
         from ci_gpu.runner.reactions import Reactions
 
         with suppress(Cancelled), cancellable():
             reactions = Reactions(command, report, settings, secrets, environ)
-            report = report.adding(reactions.carry_out(state.last.own_runner))
+            report = report.adding(reactions.carry_out(state.final))
     return report

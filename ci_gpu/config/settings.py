@@ -250,7 +250,10 @@ class Settings(Declared):
     # These are no options, but are set for Slurm's node scripts.
     fails_only_on_lasting_fault = False
     rechecks_after_command = True
-    has_reaction = False  # set where a lasting fault would lead to one, which may be a webhook in a variable
+
+    # These are no options either, but are set for a check of this host.
+    has_reaction = False  # a lasting fault would lead to one
+    keeps_state = False
 
     def __init__(self, **values: object) -> None:
         super().__init__(**values)
@@ -270,7 +273,7 @@ class Settings(Declared):
     @property
     def longest_remedies(self) -> float:
         """A reset and --on-unhealthy each wait for their turn, scan, run, and check again."""
-        one = 2 * self.on_unhealthy_timeout + 2 * self.driver_timeout + self.longest_probe
+        one = 2 * (self.on_unhealthy_timeout + self.driver_timeout + self.longest_probe)
         return one * (self.reset + bool(self.on_unhealthy)) + self.on_unhealthy_timeout * bool(self.on_fault)
 
     @property
@@ -284,6 +287,11 @@ class Settings(Declared):
     @property
     def burn_seconds(self) -> float:
         return sum(self.precision_plan_seconds) or self.burn
+
+    @property
+    def has_remedy(self) -> bool:
+        """Whether a lasting fault leads to a reset or a command."""
+        return self.may_react and bool(self.reset or self.on_unhealthy or self.on_fault)
 
     @property
     def may_react(self) -> bool:

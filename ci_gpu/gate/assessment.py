@@ -11,7 +11,7 @@ from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.gate.selection import GpuSelection, gated
 from ci_gpu.gate.targets import TargetSelector
-from ci_gpu.gate.usage import attribute
+from ci_gpu.gate.usage import Usage, attribute
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process_table import ProcessTable
@@ -26,6 +26,7 @@ class Assessment(NamedTuple):
     inventory: Inventory
     selection: GpuSelection
     table: ProcessTable
+    usage: Usage  # of all GPUs, selected or not
     holders: tuple[Holder, ...]
     targets: tuple[Holder, ...]  # to be ended, in this order
     containers: tuple[ContainerHolder, ...]
@@ -77,7 +78,16 @@ def judge(
     ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})
     jobs = selector.ownership.context.jobs
     return Assessment(
-        *(inventory, selection, table, tuple(holders), tuple(targets), tuple(containers), tuple(container_targets)),
+        *(
+            inventory,
+            selection,
+            table,
+            usage,
+            tuple(holders),
+            tuple(targets),
+            tuple(containers),
+            tuple(container_targets),
+        ),
         *(statuses, needed),
         runners=sum(len(agents) for system, agents in jobs.agents.items() if system.one_job_at_a_time),
         own_runner=next((registration(job.agent).root for job in jobs.own if job.agent), ""),

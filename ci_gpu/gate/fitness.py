@@ -36,6 +36,7 @@ class GpuStatus(NamedTuple):
     crowding: Reason = Reason.NONE  # the reason, if its memory is over the limit or it is taken
     is_taken: bool = False  # it is in exclusive mode, and one of its `holders` has it
     unproven: bool = False  # it failed the burn, whatever the reason
+    is_waited_out: bool = False  # its loose memory has had all its time to come back
 
     @property
     def fit(self) -> bool:

@@ -16,16 +16,27 @@ def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
         if fault := assessment.inventory.fault:
             return {"": fault.reason} if _is_the_hosts(fault.may_be_set_up, assessment) else {}
         return {"": Reason.HARDWARE} if not assessment.inventory.gpus and settings.if_no_gpu == "fail" else {}
-    found = {status.gpu.id: status.reason for status in assessment.statuses if _lasts(status, assessment)}
+    found = by_gpu(assessment)
     in_reach = assessment.needed <= len(assessment.statuses)
     return found if in_reach and len(assessment.statuses) - len(found) < assessment.needed else {}
+
+
+def by_gpu(assessment: Assessment) -> dict[str, Reason]:
+    """Gives the reason of each GPU that will stay unfit, even if the gate passes on the others."""
+    return {status.gpu.id: status.reason for status in assessment.statuses if _lasts(status, assessment)}
+
+
+def is_of_the_host(assessment: Assessment) -> bool:
+    """Whether a remedy would have to reach every GPU, as a reboot or a reloaded driver does."""
+    failures = [result for status in assessment.statuses for result in status.health if result.state == FAIL]
+    return bool(assessment.inventory.fault) or not assessment.statuses or any(each.is_of_the_host for each in failures)
 
 
 def _lasts(status: GpuStatus, assessment: Assessment) -> bool:
     if status.fault:
         return status.gpu.present and _is_the_hosts(status.fault.may_be_set_up, assessment)
     if status.reason == status.crowding == Reason.STRANDED:  # a job may set itself a limit that no GPU meets
-        return status.counted > IDLE_BYTES
+        return status.is_waited_out and status.counted > IDLE_BYTES
     if failures := [result for result in status.health if result.state == FAIL]:
         return any(result.is_lasting and _is_the_hosts(result.may_be_set_up, assessment) for result in failures)
     return status.reason not in (Reason.NONE, Reason.BUSY)

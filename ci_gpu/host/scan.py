@@ -67,7 +67,7 @@ class Scanner:
             elif isinstance(process, Process):
                 old = recent.get(pid)
                 if old and (old.key, old.name) == (process.key, process.name) and not (old.devices or old.blocked):
-                    process = process._replace(argv=old.argv, denied=old.denied)
+                    process = process._replace(argv=old.argv, denied=old.denied, owner=old.owner)
                 else:
                     unread.append(pid)
                 self._found[pid] = process

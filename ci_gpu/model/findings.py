@@ -59,6 +59,7 @@ class Fault(NamedTuple):
     remedy: str
     reason: Reason = Reason.NONE  # none where a burn failed, but the GPU itself is not shown to be at fault
     may_be_set_up: bool = False  # the job may just not have been given a GPU
+    reset_may_cure: bool = False
 
 
 class Code(Word):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ci_gpu.model.process import TICKS, Container, Process
 from ci_gpu.model.process_table import ProcessTable
-from ci_gpu.ownership.ci import SYSTEMS, is_ci_program
+from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_from_ci, unknown
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
 
@@ -72,6 +72,16 @@ class Jobs:
         jobs += self._jobs_in_containers()
         self.over = [job for job in self.own if job.system.our_job_is_over(table.me, after_job)]
         self.running = [job for job in dict.fromkeys([*jobs, *self.own]) if job not in self.over]
+
+    @property
+    def our_key(self) -> str:
+        """Tells the job that we run in from its runner's others, in each of its steps. It is empty outside a job."""
+        env = self._table.me.env
+        for job in self.own:
+            if job.top and job.system.one_job_at_a_time:
+                return "{}-{}".format(*job.top.key)
+            return job.system.job_id(env) or "/".join(job.system.job_names(env))
+        return "/".join(env[name] for name in sorted(env) if unknown.numbers_a_job(name)) if is_from_ci(env) else ""
 
     def ids_of(self, subject: Process | Container) -> frozenset[JobId]:
         """Gives the jobs' own ids that it carries, in its variables, its cgroup or a label."""

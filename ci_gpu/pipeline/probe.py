@@ -74,7 +74,7 @@ class _Probe:
             pins = not (is_as_the_job_will_be or self._mask.ambiguous)
             first = self._noted(early.order, early.outcome(self._session.waiting)) if early else None
             self._prove(self._start(gpus, pins, first))
-        return self._session.with_probes(self._assessment)
+        return self._session.with_run_state(self._assessment)
 
     def _start(self, gpus: list[Gpu], pins: bool, first: Outcome | None) -> list[Gpu]:
         """Gives the GPUs on which the runtime starts."""
@@ -118,10 +118,8 @@ class _Probe:
     def _in_doubt(self) -> set[str]:
         """Gives the GPUs that were reset, and inside a job those on which this run ended something."""
         state, jobs = self._state, self._assessment.ownership.context.jobs
-        ended = {gpu for ending in state.endings.values() if ending.gone for gpu in ending.holder.use.sizes}
-        ended |= {gpu for ending in state.container_endings.values() if ending.stopped for gpu in ending.holder.gpus}
         is_in_a_job = not jobs.over and (jobs.own or is_from_ci(self._assessment.table.me.env))
-        return (ended if is_in_a_job else set()) | state.was_reset
+        return (state.cleaned_gpus if is_in_a_job else set()) | state.was_reset
 
     def _try(self, task: str, gpus: list[Gpu], is_last: bool) -> list[Gpu]:
         """Probes each free one in a process of its own. Gives those that get one more try."""

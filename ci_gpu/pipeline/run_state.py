@@ -9,7 +9,7 @@ from ci_gpu.burn.result import BurnResult
 from ci_gpu.config.commands import BURN, Command
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
-from ci_gpu.model.findings import Finding, Reason
+from ci_gpu.model.findings import Finding
 from ci_gpu.model.gpu import Copy
 from ci_gpu.model.process import Segment
 from ci_gpu.vendors.checks import CheckResult
@@ -24,14 +24,6 @@ class Scratch(NamedTuple):
     left: tuple[Segment, ...] = ()
     used: int = 0  # of /dev/shm
     total: int = 0
-
-
-class Remedy(NamedTuple):
-    """What became of the --on-unhealthy command."""
-
-    faults: dict[str, Reason]
-    code: int | None  # None if it ran out of time
-    seconds: float
 
 
 class Burned(NamedTuple):
@@ -91,7 +83,8 @@ class RunState:
         self.copies: list[Copy] = []
         self.probe_log: list[str] = []  # for --debug
         self.was_reset: set[str] = set()
-        self.remedy: Remedy | None = None
+        self.waited_out: set[str] = set()  # GPUs whose memory has had all its time to come back
+        self.remedies: list[Finding] = []
         self.burned: Burned | None = None
 
     @property
@@ -102,6 +95,12 @@ class RunState:
     @property
     def killed(self) -> int:
         return sum(ending.gone and not ending.refused for ending in self.endings.values())
+
+    @property
+    def cleaned_gpus(self) -> set[str]:
+        """The GPUs on which this run has ended something."""
+        ended = {gpu for ending in self.endings.values() if ending.gone for gpu in ending.holder.use.sizes}
+        return ended | {gpu for each in self.container_endings.values() if each.stopped for gpu in each.holder.gpus}
 
     @property
     def containers_ended(self) -> int:

@@ -92,20 +92,22 @@ class Session:
             chosen = self._select(inventory, last)
         condemned = {key: ending.holder.judgement for key, ending in state.endings.items()}
         earlier = Earlier((state.first.table if state.first else table).taken, condemned, self._jobless_since)
-        state.last = self.with_probes(assessment.judge(inventory, chosen, table, self.settings, earlier))
+        state.last = self.with_run_state(assessment.judge(inventory, chosen, table, self.settings, earlier))
         jobless = (each for each in _judgements(state.last) if _awaits_second_scan(each) or not each.is_wanted)
         self._jobless_since = {each.tree: self._jobless_since.get(each.tree, table.taken) for each in jobless}
         state.first = state.first or state.last
         return state.last
 
-    def with_probes(self, found: Assessment) -> Assessment:
-        """Adds the probe's results so far, and makes that the last assessment."""
-        if probes := self.state.probes:
+    def with_run_state(self, found: Assessment) -> Assessment:
+        """Adds what no scan shows: the probe's results, and the waits that ran out. That is then the last one."""
+        state = self.state
+        if state.probes or state.waited_out:
+            statuses = (each._replace(is_waited_out=each.gpu.id in state.waited_out) for each in found.statuses)
             statuses = (
-                each if each.fault else fitness.with_health(each, probes.get(each.gpu.id, {}).values())
-                for each in found.statuses
+                each if each.fault else fitness.with_health(each, state.probes.get(each.gpu.id, {}).values())
+                for each in statuses
             )
-            found = self.state.last = found._replace(statuses=tuple(statuses))
+            found = state.last = found._replace(statuses=tuple(statuses))
         return found
 
     def _select(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:

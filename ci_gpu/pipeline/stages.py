@@ -11,18 +11,41 @@ from ci_gpu.gate.assessment import Assessment
 from ci_gpu.pipeline import probe, shared_memory
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.node import Node, Waiting
-from ci_gpu.pipeline.remedy import remedy
 from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.pipeline.session import Session
 from ci_gpu.pipeline.verify import verify
 from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
 
+
+def _preflight(session: Session, assessment: Assessment) -> Assessment:
+    assessment = probe.probe(session, assessment)
+    if not _has_remedy(session):
+        return assessment
+    from ci_gpu.pipeline.remedy import remedy
+
+    return remedy(session, assessment)
+
+
+def _burn(session: Session, assessment: Assessment | None) -> None:
+    from ci_gpu.pipeline.burn import burn
+
+    burn(session, assessment)
+    if _has_remedy(session) and session.state.final:
+        from ci_gpu.pipeline.remedy import on_fault
+
+        on_fault(session, session.state.final)
+
+
+def _has_remedy(session: Session) -> bool:
+    return session.state.command.quarantines and session.settings.has_remedy
+
+
 # Forensics is the first scan. Every scan is gated, so preflight has only to probe, and to act on the result.
 STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
     KILL: kill,
     VERIFY: verify,
-    PREFLIGHT: lambda session, assessment: remedy(session, probe.probe(session, assessment)),
+    PREFLIGHT: _preflight,
 }
 
 
@@ -36,9 +59,7 @@ def run(command: Command, settings: Settings, environ: Mapping[str, str], node: 
             assessment = None if command.only_burns and settings.cpu else session.scan()
             for stage in state.stages:
                 if stage == BURN:
-                    from ci_gpu.pipeline.burn import burn
-
-                    burn(session, assessment)
+                    _burn(session, assessment)
                 elif assessment:
                     assessment = STEPS[stage](session, assessment) if stage in STEPS else assessment
                     if stage == command.stages[-1] and node.is_real:

@@ -11,40 +11,83 @@ from ci_gpu.model.findings import Reason
 from ci_gpu.model.process import Process
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.session import Session
+from ci_gpu.pipeline.stranded import Stranded
 
 # No driver announces freed memory, so we ask: at once, then at a twentieth of the time waited so far.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.5
 STUCK_TIMEOUT = 10.0  # seconds for a process that was in state D before we came, and has not run since
 QUIET_TIMEOUT = 15.0  # seconds in which no memory comes back and nothing is exiting
+COURTESY_TIMEOUT = 2.0  # for what we have ended, when the gate must fail anyway, so that the report blames no more
 
 
 def verify(session: Session, assessment: Assessment) -> Assessment:
-    settings = session.settings
-    began = time.monotonic()
-    last_busy: dict[str, float] = {}
-    progress = _Progress(assessment)
-    while not assessment.enough and not settings.dry_run:
-        now, awaited = time.monotonic(), {}
+    if session.settings.dry_run:
+        return assessment
+    wait = _Wait(session, assessment)
+    while awaited := wait.deadlines(assessment):
+        session.waiting(f"memory on GPU {', '.join(awaited)}")
+        now = time.monotonic()
+        pause = min(max((now - wait.began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
+        time.sleep(max(min(pause, max(awaited.values()) - now), 0))
+        assessment = kill(session, session.poll_gpus())  # a job that ends meanwhile may leave something behind
+        wait.progress.note(assessment)
+    statuses = (each._replace(is_waited_out=False) for each in assessment.statuses)
+    assessment = session.state.last = session.with_run_state(assessment._replace(statuses=tuple(statuses)))
+    wait.stranded.store(assessment)
+    return assessment
+
+
+class _Wait:
+    """It knows which GPUs are still worth waiting for."""
+
+    def __init__(self, session: Session, assessment: Assessment) -> None:
+        self._session, self._settings = session, session.settings
+        self.began, self.progress = time.monotonic(), _Progress(assessment)
+        self.stranded = Stranded(session)
+        self._last_busy: dict[str, float] = {}
+
+    def deadlines(self, assessment: Assessment) -> dict[str, float]:
+        """Gives the end of the wait for each GPU that is awaited, and notes those whose wait has run out."""
+        settings, state, now = self._settings, self._session.state, time.monotonic()
+        busy, draining = {}, {}
         for status in assessment.statuses:
             gpu = status.gpu.id
-            if status.reason == Reason.BUSY and now < began + settings.wait_busy:
-                awaited[gpu], last_busy[gpu] = began + settings.wait_busy, now
-            # What a neighbour frees at the last moment needs its own time to drain.
-            timeout = min(settings.release_timeout, STUCK_TIMEOUT if _long_stuck(session, status) else math.inf)
-            ends = last_busy.get(gpu, began) + timeout
-            # In a pod, the last one may still be in its grace period, where we cannot see it.
-            if assessment.table.visibility.complete and "release_timeout" not in settings.given:
-                ends = min(ends, progress.last_seen(gpu) + QUIET_TIMEOUT)
-            if status.draining and now < ends:
-                awaited[gpu] = max(ends, awaited.get(gpu, 0))
-        if not awaited:
-            break
-        session.waiting(f"memory on GPU {', '.join(awaited)}")
-        pause = min(max((now - began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
-        time.sleep(min(pause, max(awaited.values()) - now))
-        assessment = kill(session, session.poll_gpus())  # a job that ends meanwhile may leave something behind
-        progress.note(assessment)
-    return assessment
+            if status.reason == Reason.BUSY and now < self.began + settings.wait_busy:
+                busy[gpu], self._last_busy[gpu] = self.began + settings.wait_busy, now
+            is_loose = status.draining or status.reason == Reason.STRANDED
+            if is_loose and not (settings.after_job and self.stranded.was_there(status)):
+                draining[gpu] = self._end_of_wait(status, assessment)
+        state.waited_out = {gpu for gpu, end in draining.items() if now >= end}
+        draining = {gpu: end for gpu, end in draining.items() if now < end}
+        awaited = {gpu: max(busy.get(gpu, 0), draining.get(gpu, 0)) for gpu in {**busy, **draining}}
+        can_pass = len(assessment.fit) + len(awaited) >= assessment.needed
+        if not assessment.enough and (can_pass or not state.command.gates):
+            return awaited
+        return self._beyond_the_verdict(assessment, draining, now)
+
+    def _beyond_the_verdict(self, assessment: Assessment, draining: dict[str, float], now: float) -> dict[str, float]:
+        """The verdict is settled. But a reaction must not come for memory that is only on its way back."""
+        state, awaited = self._session.state, {}
+        state.waited_out |= {each.gpu.id for each in assessment.statuses if self.stranded.was_waited_out(each)}
+        for status in assessment.statuses:
+            gpu = status.gpu.id
+            if gpu not in draining or gpu in state.waited_out:
+                continue
+            if self._settings.has_reaction and status.reason == Reason.STRANDED:
+                awaited[gpu] = draining[gpu]
+            elif not assessment.enough and gpu in state.cleaned_gpus and now < self.began + COURTESY_TIMEOUT:
+                awaited[gpu] = min(draining[gpu], self.began + COURTESY_TIMEOUT)
+        return awaited
+
+    def _end_of_wait(self, status: GpuStatus, assessment: Assessment) -> float:
+        settings, gpu = self._settings, status.gpu.id
+        timeout = min(settings.release_timeout, STUCK_TIMEOUT if _long_stuck(self._session, status) else math.inf)
+        # What a neighbour frees at the last moment needs its own time to drain.
+        end = self._last_busy.get(gpu, self.began) + timeout
+        # In a pod, the last one may still be in its grace period, where we cannot see it.
+        if assessment.table.visibility.complete and "release_timeout" not in settings.given:
+            return min(end, self.progress.last_seen(gpu) + QUIET_TIMEOUT)
+        return end
 
 
 class _Progress:

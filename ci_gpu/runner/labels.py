@@ -54,15 +54,20 @@ class Labels:
 
     def remove(self, runner: Address, label: str) -> None:
         """Takes the label off the runner. It is no error if the label is off already."""
-        response = self._client.request("DELETE", f"{runner.url}/labels/{quote(label, safe='')}")
-        if response.status_code == 404:  # the label is off already, or we are not allowed to know
-            labels = self._listed(f"{runner.url}/labels", "labels")
-            if label.lower() not in (str(each.get("name")).lower() for each in labels):
-                return
-        _check(response)
+        if self._has(runner, label):
+            response = self._client.request("DELETE", f"{runner.url}/labels/{quote(label, safe='')}")
+            if response.status_code != 404 or self._has(runner, label):  # another run may have been quicker
+                _check(response)
 
     def add(self, runner: Address, label: str) -> None:
-        _check(self._client.request("POST", f"{runner.url}/labels", {"labels": [label]}))
+        if not self._has(runner, label):
+            _check(self._client.request("POST", f"{runner.url}/labels", {"labels": [label]}))
+
+    def _has(self, runner: Address, label: str) -> bool:
+        """A timer asks every minute, and GitHub limits and audits writes more strictly than reads."""
+        return any(
+            str(each.get("name")).lower() == label.lower() for each in self._listed(f"{runner.url}/labels", "labels")
+        )
 
     def _runners(self, path: str) -> str:
         """Gives the URL of the runners of the repository, organisation or enterprise at `path`."""

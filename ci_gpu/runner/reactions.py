@@ -9,11 +9,10 @@ from functools import partial
 from ci_gpu.config.commands import Command
 from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials, SecretError
 from ci_gpu.config.settings import Settings
-from ci_gpu.model.findings import Code, Finding, Level, Reason
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
-from ci_gpu.report import text
 from ci_gpu.util.deadline import gather
-from ci_gpu.util.sanitise import sanitise
 
 TIMEOUT = 6.0  # beyond the client's own: a name lookup, or a server that drips, heeds no timeout
 
@@ -30,9 +29,8 @@ class Reactions:
         self._restoring = command.restores
         self._report, self._settings, self._secrets, self._environ = report, settings, secrets, environ
 
-    def carry_out(self, own_runner: str) -> list[Finding]:
-        """`own_runner` is the folder of the runner whose job this is, if that is known."""
-        tasks = dict(self._tasks(own_runner))
+    def carry_out(self, assessment: Assessment) -> list[Finding]:
+        tasks = dict(self._tasks(assessment))
         done = gather(lambda name: _guarded(name, tasks[name]), tasks, TIMEOUT)
         late = "The server gave no answer in time."
         return [
@@ -41,12 +39,12 @@ class Reactions:
             if (each := done.get(name, Finding(Code.REACTION_FAILED, name, Level.WARNING, f"No {name}: {late}")))
         ]
 
-    def _tasks(self, own_runner: str) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
+    def _tasks(self, assessment: Assessment) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
         report, settings = self._report, self._settings
         restoring = self._restoring
         if settings.quarantine_label and settings.may_react:
             if report.ok if restoring else report.lasting_faults:
-                folders = settings.runner_dir or (own_runner,)
+                folders = settings.runner_dir or (assessment.own_runner,)
                 for number, folder in enumerate(folders):
                     name = ("restore" if restoring else "quarantine") + (f" {number + 1}" if folders[1:] else "")
                     yield name, partial(self._relabel, name, folder, restoring)
@@ -58,7 +56,7 @@ class Reactions:
                     ),
                 )
         if self._secrets.has(WEBHOOK, settings.webhook_file) and not settings.dry_run:
-            yield "webhook message", self._announce
+            yield "webhook message", partial(self._announce, assessment)
 
     def _token(self) -> str:
         return self._secrets.get(TOKEN, "--token-file", self._settings.token_file)
@@ -81,41 +79,29 @@ class Reactions:
             remedy,
         )
 
-    def _announce(self) -> Finding | None:
+    def _announce(self, assessment: Assessment) -> Finding | None:
+        from ci_gpu.runner.paging import page
         from ci_gpu.state.announced import Announced
 
-        report, name = self._report, "webhook message"
-        url = self._secrets.get(WEBHOOK, "--webhook-file", self._settings.webhook_file)
+        url, name = self._secrets.get(WEBHOOK, "--webhook-file", self._settings.webhook_file), "webhook message"
         announced = Announced(url, os.uname().nodename, self._environ)
-        recovered = [*report.clean_gpus, ""] if report.clean_gpus else []
-        if self._restoring or report.lasting_faults.items() <= announced.faults.items():
-            announced.update({}, recovered)
-            return None
-        from ci_gpu.runner.http import Client, HttpError
+        with announced.loaded():
+            news = page(self._report, assessment, self._settings, announced, self._environ, self._restoring)
+            if news.message:
+                _post(url, news.message)
+            is_stored = announced.update(news.faults, news.failed_jobs)
+        if news.message and not is_stored:
+            message = "The webhook was told, but that cannot be stored, so it will be told again."
+            return Finding(Code.REACTION_FAILED, name, Level.WARNING, message)
+        return Finding(Code.WEBHOOK_TOLD, name, Level.NOTICE, "The webhook was told.") if news.message else None
 
-        status = Client({}).request("POST", url, {"text": self._message()}).status_code
-        if not 200 <= status < 300:
-            raise HttpError(f"the server answered {status}")
-        if not announced.update(report.lasting_faults, recovered):
-            return Finding(
-                Code.REACTION_FAILED,
-                name,
-                Level.WARNING,
-                "The webhook was told, but that cannot be stored, so it will be told again.",
-            )
-        return Finding(Code.WEBHOOK_TOLD, name, Level.NOTICE, "The webhook was told of this fault.")
 
-    def _message(self) -> str:
-        report = self._report
-        runner = sanitise(self._environ.get("RUNNER_NAME", ""))
-        faults = [
-            each.text
-            for each in report.worst_first(Level.ERROR, Level.WARNING)
-            if each.reason not in (Reason.NONE, Reason.BUSY)
-        ]
-        lines = [f"gpu-hygiene: {report.host}{runner and f' (runner {runner})'} is not fit for GPU jobs.", *faults[:5]]
-        words = "\n".join(text.shorten(line, 700) for line in lines)
-        return words.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+def _post(url: str, message: str) -> None:
+    from ci_gpu.runner.http import Client, HttpError
+
+    status = Client({}).request("POST", url, {"text": message}).status_code
+    if not 200 <= status < 300:
+        raise HttpError(f"the server answered {status}")
 
 
 def _guarded(name: str, task: Callable[[], Finding | None]) -> Finding | None:

@@ -52,7 +52,7 @@ def birth_time(path: str) -> float | None:
     return seconds + nanoseconds / 1e9 if struct.unpack_from("I", answer)[0] & STATX_BTIME else None
 
 
-def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
+def replace_file(path: str, content: bytes, mode: int = 0o644, is_durable: bool = True) -> None:
     """Writes a file in one step, so that no reader sees half of it. A file that was there keeps its mode."""
     draft = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
@@ -60,7 +60,8 @@ def replace_file(path: str, content: bytes, mode: int = 0o644) -> None:
             os.fchmod(file.fileno(), os.stat(path).st_mode & 0o777 if os.path.exists(path) else mode)
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         if os.path.exists(draft):

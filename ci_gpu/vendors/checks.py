@@ -36,6 +36,7 @@ class CheckResult(NamedTuple):
     may_be_set_up: bool = False  # as in a `Fault`
     is_lasting: bool = True  # A failure is not if this job's own variables, or someone's work, caused it.
     is_of_the_host: bool = False  # and not of this GPU alone
+    reset_may_cure: bool = False
 
 
 class Host(NamedTuple):
@@ -110,6 +111,11 @@ class ComputeMode(NamedTuple):
     may_use_mps: bool = False  # the job has the way to an MPS server, which may run where the job cannot see it
 
 
+def needs_reset(cause: str, remedy: str = RESET, reason: Reason = Reason.HARDWARE) -> CheckResult:
+    """Gives a failure that a reset of this GPU may cure."""
+    return CheckResult(FAIL, cause, remedy, reason=reason, reset_may_cure=True)
+
+
 def temperature(reading: Temperatures) -> CheckResult:
     for name, degrees, limit in reading.sensors:
         if degrees >= limit:
@@ -119,5 +125,5 @@ def temperature(reading: Temperatures) -> CheckResult:
 
 def retired_pages(pending: bool) -> CheckResult:
     if pending:
-        return CheckResult(FAIL, "a bad memory page is pending its retirement", RESET)
+        return needs_reset("a bad memory page is pending its retirement")
     return CheckResult(PASS, "no retirement is pending")

@@ -55,18 +55,18 @@ def _slot(address: str) -> str:
     return ":".join(f"{int(part, 16):x}" for part in address.partition(".")[0].split(":"))
 
 
-def events(address: str) -> tuple[str, ...] | Unread:
+def events(address: str, after: float = 0) -> tuple[str, ...] | Unread:
     """Gives Xid codes or amdgpu's words, oldest first. The rest of a line may name another job's process."""
     if not address:
         return Unread("the GPU's PCI address is not known")
-    return recent(_slot(address))
+    return recent(_slot(address), after)
 
 
-def recent(place: str) -> tuple[str, ...] | Unread:
+def recent(place: str, after: float = 0) -> tuple[str, ...] | Unread:
     """Gives the events of one PCI slot, or of any `SWITCH`."""
     try:
         _log().catch_up()
     except OSError as error:
         return Unread(f"the kernel log cannot be read: {error.strerror}")
-    since = time.monotonic() - WINDOW
+    since = max(time.monotonic() - WINDOW, after)
     return tuple(what for when, slot, what in _log().events if slot == place and when >= since)

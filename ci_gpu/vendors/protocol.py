@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ci_gpu.model.gpu import Gpu, Inventory
 
@@ -30,6 +30,15 @@ class Masks(Protocol):
 
     def pin(self, gpus: Sequence[Gpu], inventory: Inventory, every: Mask) -> dict[str, str]:
         """Gives the variables that confine a process with no other mask to `gpus`. `every` is `select`'s last mask."""
+
+
+class ResetPlan(NamedTuple):
+    """How one GPU is reset. The GPUs' names, with commas between them, follow the arguments."""
+
+    program: str
+    arguments: tuple[str, ...]
+    gpus: tuple[Gpu, ...]  # to be named in the command
+    affected: tuple[Gpu, ...]  # that the reset may reach
 
 
 class Vendor(ABC):
@@ -74,6 +83,10 @@ class Vendor(ABC):
     @abstractmethod
     def checks(self) -> Sequence[Check[Any]]:
         """The health checks come in the order of a report. Importing them must not load the driver's library."""
+
+    def reset_plan(self, gpu: Gpu, inventory: Inventory) -> ResetPlan | str:
+        """Says how this GPU is reset, or why it is not."""
+        return f"--reset knows no safe way for {self.name} GPUs; use --on-unhealthy"
 
     # The probe.
 

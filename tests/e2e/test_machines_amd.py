@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ci_gpu.vendors.amd.probe import Probe
+from ci_gpu.vendors.amd.card import Card
 from tests.e2e.checks import NO_WAIT, alerts, assert_ended, assert_fit, assert_spared, assert_unfit
 from tests.sim import ALICE, ROOT, fuse, pci
 from tests.sim.amd import DISPLAY_CHIP, MI300X, RADEON, STRIX_HALO
@@ -214,4 +214,4 @@ def test_a_refused_sensor_is_no_reset_on_a_card_that_reports_no_activity(tmp_pat
     def refuse(_):
         raise PermissionError(errno.EPERM, "refused")
 
-    assert Probe("0000:1b:00.0", str(tmp_path)).take(refuse).fault is None
+    assert Card("0000:1b:00.0", str(tmp_path)).take(refuse).fault is None

@@ -202,7 +202,7 @@ def test_azure_pipelines(node):
 def test_slurms_health_check_drains_for_a_hung_driver_and_says_so(node, gpu):
     node.driver.fail(HANG)
     step = node.service("slurmd").tool(
-        "run --driver-timeout 1 --on-unhealthy 'touch $OUT/drained'", env={"SLURMD_NODENAME": "n"}
+        "run --driver-timeout 1 --on-fault 'touch $OUT/drained'", env={"SLURMD_NODENAME": "n"}
     )
     assert (step.code, (step.out / "drained").exists(), "the GPU driver" in step.log) == (1, True, True)
 

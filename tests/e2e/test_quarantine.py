@@ -47,7 +47,9 @@ def test_a_sick_runner_takes_itself_out_and_comes_back(node, web, env, gpu, runn
     timer, env = node.login(ROOT), {"GITHUB_API_URL": env["GITHUB_API_URL"]}
     assert (timer.tool(restore, env=env).code, "gpu/h100" in labels) == (1, False)
     node.memory.free(leak)
-    assert (timer.tool(restore, env=env).code, "gpu/h100" in labels) == (0, True)
+    for _ in ("the first time", "with the label already on"):
+        assert (timer.tool(restore, env=env).code, "gpu/h100" in labels) == (0, True)
+    assert [method for method, _ in web.requests if method != "GET"] == ["DELETE", "POST"]
 
 
 def test_only_a_fault_that_fails_the_next_job_too_quarantines(node, web, env, runner, labels):
@@ -136,10 +138,12 @@ def test_the_webhook_hears_once_of_each_fault(node, web, runner):
     gpus[1].leak()
     assert (messages(), messages()) == (2, 2)
     node.memory.free(leak)
-    assert messages() == 2
+    assert (messages(), messages()) == (3, 3)
     gpus[0].leak()
-    assert messages() == 3
+    assert messages() == 4
     assert "&lt;!channel&gt;" in web.messages[0]
+    assert "GPU 0 is fit again" in web.messages[2]
+    assert all("/actions/runs/" in message for message in web.messages)
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:1/s3cret", "s3cret", "http://[s3cret"])

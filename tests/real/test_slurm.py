@@ -8,7 +8,7 @@ from tests.sim.slurm import Slurm
 from tests.sim.stand_in import StandIn
 
 RECIPE = (
-    "gpu-hygiene run --on-unhealthy"
+    "gpu-hygiene run --on-fault"
     """ 'scontrol update NodeName=$(hostname -s) State=DRAIN Reason="GPU $GPU_HYGIENE_REASON"'"""
 )
 each_hook = pytest.mark.parametrize("hook", ["Prolog", "Epilog", "HealthCheckProgram"])

@@ -93,7 +93,7 @@ class Node:
             "/sim/kept",
         ):
             files.folder(folder)
-        for folder in ("/tmp", "/var/tmp"):
+        for folder in ("/tmp", "/var/tmp", "/run/lock"):
             files.folder(folder, 0o1777)
         files.folder("/home")
         for name in ("ci", "alice"):

@@ -101,6 +101,7 @@ class NvidiaGpu(Device):
         self.answer("DeviceGetIndex", index)
         self.answer("DeviceGetMinorNumber", minor)
         self.answer("DeviceGetMigMode", struct.pack("2I", 0, 0))
+        self.answer("DeviceGetCudaComputeCapability", struct.pack("2I", 8, 0))
         self.publish()
 
     @property

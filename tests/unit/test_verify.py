@@ -7,6 +7,8 @@ import pytest
 
 from ci_gpu.config.commands import RUN
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import lasting
+from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import MIB, NVIDIA, Gpu, Inventory
 from ci_gpu.model.process import Process, Visibility
 from ci_gpu.model.process_table import ProcessTable
@@ -19,15 +21,17 @@ def seconds_waited(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
 
-    def run(used_mib=lambda _: 30_000, others=lambda _: (), complete=True, **options):
+    def run(used_mib=lambda _: 30_000, others=lambda _: (), complete=True, beside=(), **options):
         def sample(_):
-            return Inventory((Gpu(NVIDIA, 0, file="/dev/nvidia0", used=used_mib(now[0]) * MIB),))
+            return Inventory((Gpu(NVIDIA, 0, file="/dev/nvidia0", used=used_mib(now[0]) * MIB), *beside))
 
         def observe(*_):
             return sample(None), ProcessTable([Process(1, 0, 0, "init"), *others(now[0])], 1, 9, Visibility(complete))
 
         node = SimpleNamespace(is_real=False, problems=[], sample=sample, observe=observe)
-        assert stages.run(RUN, Settings(**options), {}, node, lambda _: None).finished
+        state = stages.run(RUN, Settings(probe="off", **options), {}, node, lambda _: None)
+        assert state.finished
+        run.lasting = lasting.by_gpu(state.last)
         return int(now[0])
 
     return run
@@ -53,3 +57,21 @@ def test_processes_that_come_and_go_do_not(seconds_waited):
     assert (
         seconds_waited(others=lambda now: [Process(2, 1, int(1000 * now), "cc", "R", cpu=int(now), dying=True)]) == 15
     )
+
+
+LOST, FIT = Gpu(NVIDIA, 1, fault=Fault("lost", "", Reason.HARDWARE)), Gpu(NVIDIA, 1, used=0)
+
+
+@pytest.mark.parametrize(
+    ("how", "seconds", "lasts"),
+    [
+        ({"beside": [LOST]}, 0, False),
+        ({"beside": [LOST], "release_timeout": 120, "wait_busy": 60}, 0, False),
+        ({"beside": [LOST], "min_gpus": 1}, 15, True),
+        ({"beside": [LOST], "has_reaction": True}, 15, True),
+        ({"beside": [FIT], "min_gpus": 1}, 0, False),
+        ({"beside": [FIT], "min_gpus": 1, "has_reaction": True}, 15, True),
+    ],
+)
+def test_it_waits_only_if_that_matters_and_only_then_is_the_fault_lasting(seconds_waited, how, seconds, lasts):
+    assert (seconds_waited(**how), "0" in seconds_waited.lasting) == (seconds, lasts)

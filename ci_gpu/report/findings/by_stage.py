@@ -55,7 +55,8 @@ class Findings:
             ports = host_findings.ports(last, settings.port, names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
             scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
-            found[gating] += (*_remedy(state), *gated, *scratch)
+            found[gating] += (*gated, *scratch)
+        found[gating] += state.remedies
 
     def _burn(self) -> None:
         from ci_gpu.report.findings import burn as burn_findings
@@ -90,15 +91,6 @@ def _kill(state: RunState, assessment: Assessment, settings: Settings, names: Na
     return findings or (
         [Finding(Code.NOTHING_TO_END, "leftovers", Level.OK, "Nothing to end.")] if KILL in state.seconds else []
     )
-
-
-def _remedy(state: RunState) -> Iterator[Finding]:
-    """Neither the command nor its output is shown: either may hold a secret."""
-    if remedy := state.remedy:
-        faults = ", ".join(f"{f'GPU {gpu}' if gpu else 'the host'} ({why})" for gpu, why in remedy.faults.items())
-        end = "ran out of time" if remedy.code is None else f"exited {remedy.code}"
-        message = f"The --on-unhealthy command ran for {faults}, and {end} after {remedy.seconds:.0f} s."
-        yield Finding(Code.ON_UNHEALTHY_RAN, "on-unhealthy", Level.WARNING, message)
 
 
 def _unfinished(state: RunState, stage: str, level: Level) -> Finding:

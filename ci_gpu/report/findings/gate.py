@@ -179,7 +179,7 @@ class GateFindings:
             return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", remedy
         stuck = [str(process.pid) for process in self._assessment.table if process.stuck]
         hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
-        remedy = "Reset" if VERIFY in self._state.seconds else "It may still be draining. If it stays, reset"
+        remedy = "Reset" if status.is_waited_out else "It may still be draining. If it stays, reset"
         return cause + hint, f"{remedy} the GPU or reboot {self._host}."
 
     def _orphans(self, status: GpuStatus) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
-from ci_gpu.vendors.protocol import Masks, Vendor
+from ci_gpu.vendors.protocol import Masks, ResetPlan, Vendor
 
 if TYPE_CHECKING:
     from ci_gpu.model.process import Process
@@ -57,6 +57,11 @@ class Nvidia(Vendor):
         from ci_gpu.vendors.nvidia.checks import CHECKS
 
         return CHECKS
+
+    def reset_plan(self, gpu: Gpu, inventory: Inventory) -> ResetPlan | str:
+        from ci_gpu.vendors.nvidia.reset import plan
+
+        return plan(gpu, inventory)
 
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.nvidia.probe import Cuda

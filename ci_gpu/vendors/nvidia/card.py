@@ -82,7 +82,12 @@ class Card:
         return flags
 
     def kernel_events(self) -> tuple[str, ...] | Unread:
-        return kernel_log.events(self._address)
+        """Leaves out what a reset has since cured."""
+        if not (events := kernel_log.events(self._address)) or isinstance(events, Unread):
+            return events
+        from ci_gpu.state import resets
+
+        return kernel_log.events(self._address, after=resets.last(self._address).succeeded)
 
     def has_mps(self) -> bool:
         return bool(list_or_empty(os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"))

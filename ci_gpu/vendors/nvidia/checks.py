@@ -21,6 +21,7 @@ from ci_gpu.vendors.checks import (
     Power,
     Sensor,
     Temperatures,
+    needs_reset,
     retired_pages,
     temperature,
 )
@@ -37,6 +38,7 @@ RECOVERY_ACTIONS = {
     4: ("draining and a reset", RESET),
     **dict.fromkeys((6, 7), ("a reboot", "Reboot the host.")),
 }
+RESET_ACTIONS = (1, 4)
 RECOVER_IMEX_DOMAIN = 5  # It concerns NVLink between hosts, and the GPU itself is sound.
 HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}  # NVML's clock events
 # These are the ones after which NVIDIA's Xid catalogue asks for a reset.
@@ -59,6 +61,7 @@ FATAL_XIDS = {
     156: "resource retirement",
     158: "GPU fatal timeout",
 }
+OFF_THE_BUS = 79  # No reset reaches such a GPU.
 APPLICATION_XIDS = (13, 31, 43, 45)
 
 
@@ -72,7 +75,7 @@ def recovery_action(action: int) -> CheckResult:
     if action == RECOVER_IMEX_DOMAIN:
         return CheckResult(PASS, "the GPU needs no recovery, but the IMEX domain that links it to other hosts does")
     what, remedy = RECOVERY_ACTIONS.get(action, (f"recovery action {action}", RESET))
-    return CheckResult(FAIL, f"the driver asks for {what}", remedy)
+    return CheckResult(FAIL, f"the driver asks for {what}", remedy, reset_may_cure=action in RESET_ACTIONS)
 
 
 def _has_recovered(card: Card) -> bool:
@@ -96,7 +99,7 @@ def row_remapping(rows: RowRemapping) -> CheckResult:
     if rows.failed:
         return CheckResult(FAIL, "a bad memory row could not be remapped", REPLACE)
     if rows.pending:
-        return CheckResult(FAIL, "a bad memory row is pending its remapping", RESET)
+        return needs_reset("a bad memory row is pending its remapping")
     return CheckResult(PASS, "no remapping is pending or has failed")
 
 
@@ -125,7 +128,7 @@ def ecc(errors: EccErrors) -> CheckResult:
     cause = f"uncorrected ECC errors since the driver was loaded: {errors.uncorrected}"
     if errors.recovered:
         return CheckResult(WARN, f"{cause}, but it has recovered", "If the count grows, have the card checked.")
-    return CheckResult(FAIL, cause, RESET)
+    return needs_reset(cause)
 
 
 def new_ecc_errors(before: Gpu, after: Gpu) -> Fault | None:
@@ -175,7 +178,9 @@ def xid(xids: Xids) -> CheckResult:
     listed = ", ".join(f"Xid {code} ({FATAL_XIDS[code]})" if code in FATAL_XIDS else f"Xid {code}" for code in codes)
     cause = f"the kernel logged {listed} in the last 2 hours"
     if FATAL_XIDS.keys() & codes and not xids.recovered:
-        return CheckResult(FAIL, cause, "Reboot the host, or reload the driver.")
+        return CheckResult(
+            FAIL, cause, "Reboot the host, or reload the driver.", reset_may_cure=OFF_THE_BUS not in codes
+        )
     return CheckResult(WARN, cause, "If it recurs, look it up in NVIDIA's Xid catalogue.")
 
 
@@ -215,4 +220,5 @@ CHECKS: list[Check[Card]] = [
     Check("clocks", set_up.read_clocks, peers.clocks, on_host=peers.locked_unlike_peers),
     Check("persistence", set_up.read_persistence, set_up.persistence),
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
+    Check("generation", set_up.read_generation, judge=None),  # for a reset
 ]

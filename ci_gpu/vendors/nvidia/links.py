@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Gpu, Unread
-from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host
+from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host, needs_reset
 
 if TYPE_CHECKING:
     from ci_gpu.vendors.nvidia.card import Card
@@ -37,9 +37,11 @@ def fabric(set_up: Fabric) -> CheckResult:
         return CheckResult(SKIP, "this GPU has no fabric state, and the fabric manager is not visible from here")
     if set_up.state != FABRIC_COMPLETED:
         state = FABRIC_STATES.get(set_up.state, f"is in state {set_up.state}")
-        return CheckResult(FAIL, f"its NVLink fabric set-up {state}", remedy)
+        return CheckResult(FAIL, f"its NVLink fabric set-up {state}", remedy, is_of_the_host=True)
     if set_up.error:
-        return CheckResult(FAIL, f"its NVLink fabric set-up ended with error {set_up.error}", remedy)
+        return CheckResult(
+            FAIL, f"its NVLink fabric set-up ended with error {set_up.error}", remedy, is_of_the_host=True
+        )
     return CheckResult(PASS, "the fabric is set up")
 
 
@@ -51,7 +53,9 @@ def fabric_manager(set_up: Fabric, gpu: Gpu, host: Host) -> CheckResult | None:
     if not host.table.visibility.complete:
         return None
     cause = "the board has NVSwitches, but no fabric manager is running, so CUDA cannot start"
-    return CheckResult(FAIL, cause, "Start nvidia-fabricmanager, in the driver's version.", reason=Reason.DRIVER)
+    return CheckResult(
+        FAIL, cause, "Start nvidia-fabricmanager, in the driver's version.", reason=Reason.DRIVER, is_of_the_host=True
+    )
 
 
 class PcieLink(NamedTuple):
@@ -107,4 +111,4 @@ def fewer_links_than_peers(links: NvLinks, gpu: Gpu, host: Host) -> CheckResult 
     is_on_a_board = "SXM" in gpu.model or isinstance(
         gpu.readings.get("fabric"), Fabric
     )  # a PCIe card may simply have no bridge
-    return CheckResult(FAIL, "all its NVLinks are down, and its peers' are up", RESET) if is_on_a_board else None
+    return needs_reset("all its NVLinks are down, and its peers' are up") if is_on_a_board else None

@@ -40,6 +40,7 @@ _FAULTS = {
         "the driver says that the GPU needs a reset",
         "Reset it with `nvidia-smi -r`, or reboot the host.",
         Reason.HARDWARE,
+        reset_may_cure=True,
     ),
     pynvml.NVML_ERROR_NO_PERMISSION: Fault(
         "the driver gives this job no permission to read the GPU",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Gpu
@@ -70,3 +70,14 @@ def persistence(enabled: bool) -> CheckResult:
     return CheckResult(
         PASS, "persistence mode is " + ("on" if enabled else "off; nvidia-persistenced would speed up starts")
     )
+
+
+class Generation(NamedTuple):
+    """A GPU's compute capability."""
+
+    major: int
+    minor: int
+
+
+def read_generation(card: Card) -> Generation:
+    return Generation(*card.ask("nvmlDeviceGetCudaComputeCapability"))
