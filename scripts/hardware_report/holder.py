@@ -9,7 +9,7 @@ import sys
 from ci_gpu.model.gpu import MIB
 from ci_gpu.vendors import VENDORS
 from ci_gpu.vendors.runtime import CallError, NotProbedError, new_seed
-from scripts.hardware_report.leak import CANNOT_RUN
+from scripts.hardware_report.isolation import CANNOT_RUN
 
 SIZE = 1024 * MIB
 

@@ -8,16 +8,10 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from ci_gpu.util import programs
-
-CANNOT_RUN = 77  # an exit status
 REPORT, SURVIVED = "report.json", "survived"
-ISOLATE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--ipc"]
-ISOLATE += ["--user", "--map-root-user"] if os.geteuid() else []
 
 # The Listener and the Worker are copies of sh. Each ends in `exit`, or sh would exec its last command.
 JOBS = rf"""
@@ -35,26 +29,10 @@ FIRST_JOB = '"$PYTHON" $HOLDER >holder'
 SECOND_JOB = f'"$PYTHON" -m ci_gpu run --devices $GPU --driver-timeout $TIMEOUT --debug --json {REPORT} || true'
 
 
-def hide_what_is_shared() -> None:
-    """A PID namespace would still let the tool reach the host's containers and shared memory."""
-    for engine in ("docker", "podman"):
-        while program := programs.find(engine):
-            _mount("--bind", os.devnull, program)
-    if os.path.isdir("/dev/shm"):
-        _mount("-t", "tmpfs", "tmpfs", "/dev/shm")
-
-
-def _mount(*words: str) -> None:
-    if (result := programs.run([programs.find("mount") or "mount", "-n", *words], 10)).code != 0:
-        print(f"it cannot hide {words[-1]} from the tool: {result.complaint}", file=sys.stderr)
-        sys.exit(CANNOT_RUN)
-
-
 def main(folder: str, gpu: str, timeout: str, holder: str) -> None:
     if os.getpid() != 1:
         sys.exit("this must be PID 1 of a namespace of its own")
     os.chdir(folder)
-    hide_what_is_shared()
     os.makedirs("_work/_temp")
     os.mkdir("bin")
     for name in ("Listener", "Worker"):
@@ -64,10 +42,8 @@ def main(folder: str, gpu: str, timeout: str, holder: str) -> None:
         Path(name).write_text(text)
     given = {"PYTHON": sys.executable, "HOLDER": holder, "GPU": gpu, "TIMEOUT": timeout}
     given["CUDA_MPS_PIPE_DIRECTORY"] = os.devnull  # so that nobody here talks to the host's MPS daemon
-    listener = subprocess.Popen([f"{folder}/bin/Runner.Listener", "-e", "jobs"], env={**os.environ, **given})
-    while (ended := os.wait())[0] != listener.pid:  # PID 1 reaps the orphans
-        pass
-    sys.exit(os.waitstatus_to_exitcode(ended[1]))
+    # PID 1 becomes a shell, since the tool spares the children of what may be a process manager.
+    os.execve("/bin/sh", ["sh", "-c", '"$PWD/bin/Runner.Listener" -e jobs; exit'], {**os.environ, **given})
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from ci_gpu.model.findings import Code, Level, Status
 from ci_gpu.model.gpu import NVIDIA
 from ci_gpu.vendors import PROBE_CHECKS
 from scripts.hardware_report import leak
+from scripts.hardware_report.isolation import CANNOT_RUN, OWN_MOUNTS, OWN_PROCESSES, isolated
 from scripts.hardware_report.trial import FAILED, NOT_RUN, PASSED, PartEndedError, Trial
 
 Outcome = tuple[str, str]
@@ -87,12 +88,12 @@ def _verdict(report: dict[str, Any]) -> Outcome:
 
 def leaked_process(trial: Trial, holder: str = "-m scripts.hardware_report.holder") -> Outcome:
     (gpu,), environ = trial.idle_gpus(most=1)
-    if (result := trial.run([*leak.ISOLATE, "true"])).code:
-        return NOT_RUN, f"it needs a PID namespace of its own: {result.complaint}"
+    if (result := trial.run([*isolated(OWN_PROCESSES), "true"])).code:
+        return NOT_RUN, f"it needs namespaces of its own: {result.complaint}"
     (folder := trial.new_path()).mkdir()
     play = [sys.executable, "-m", leak.__name__, folder, gpu.id, f"{trial.driver_timeout:.3f}", holder]
-    result = trial.run([*leak.ISOLATE, *play], environ)
-    if result.code == leak.CANNOT_RUN:
+    result = trial.run([*isolated(OWN_PROCESSES), *play], environ)
+    if result.code == CANNOT_RUN:
         return NOT_RUN, result.complaint
     if result.code:
         return FAILED, result.complaint
@@ -122,13 +123,15 @@ def gpu_tests(trial: Trial, folder: str = "tests") -> Outcome:
     # Short tracebacks show no variables, and captured output stays out of the XML.
     options = ["-m", "gpu", "-v", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", "--junit-xml", path]
     command = [sys.executable, "-u", "-m", "pytest", folder, *options, "--basetemp", trial.new_path()]
+    if not trial.run([*OWN_MOUNTS, "true"]).code:  # Without namespaces, the tests that end processes skip.
+        command = [*isolated(OWN_MOUNTS), *command]
     try:
         result = trial.run(["sh", "-c", 'exec "$@" >"$0"', progress, *command], environ)
     except PartEndedError:  # pytest has written no XML, but its lines say how far it came
         trial.details["progress"] = [line for line in progress.read_text(errors="replace").splitlines() if "::" in line]
         raise
     if not path.exists():
-        return FAILED, result.complaint
+        return NOT_RUN if result.code == CANNOT_RUN else FAILED, result.complaint
     trial.details["tests"] = tests = [_test(case) for case in ElementTree.parse(path).iter("testcase")]
     outcomes = [test["outcome"] for test in tests]
     counts = ", ".join(f"{outcomes.count(each)} {each}" for each in (PASSED, FAILED, NOT_RUN))

@@ -78,7 +78,8 @@ class Scrubber:
         self.learn(user.pw_dir.rstrip("/"), "folder")
 
     def learn(self, text: str, kind: str) -> None:
-        if len(text) > 1 and text.lower() not in COMMON_WORDS and (kind != "serial" or len(text) > 5):
+        # A short number, such as a user's who has no name, could be any figure of the driver's.
+        if len(text) > (5 if text.isdigit() or kind == "serial" else 1) and text.lower() not in COMMON_WORDS:
             self._words.setdefault(text, f"<{kind}-{self._stand_in(text)[:4]}>")
 
     def _stand_in(self, text: str) -> str:

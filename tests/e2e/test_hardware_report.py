@@ -51,14 +51,17 @@ def essence(report):
     unused = [not gpu["driver_processes"] for gpu in gpus]
     return {
         "gpus": [{**gpu, "uuid": len(gpu["uuid"]), "parent_uuid": len(gpu["parent_uuid"])} for gpu in gpus],
-        "verdicts": [(row["in_scope"], row["fit"], row["reason"]) for row, free in zip(verdict["gpus"], unused) if free],
+        "verdicts": [
+            (row["in_scope"], row["fit"], row["reason"]) for row, free in zip(verdict["gpus"], unused) if free
+        ],
         "status": all(unused) and (verdict["status"], verdict["reason"]),
     }
 
 
 def assert_replays(node, path):
     original = replay(node, path)
-    assert essence(record(node, env=original["masks"])[1]) == essence(original)
+    again = record(node, env=original["masks"])[1]
+    assert essence(again) == essence(original)
 
 
 def healthy(node):
@@ -178,13 +181,14 @@ def test_the_tests_see_only_idle_gpus_within_the_mask_and_their_output_is_scrubb
     secrets = [outside.uuid, idle.uuid[4:].replace("-", ""), "1654922017654", HOSTNAME, "alice", "/home/bob"]
     secrets.append("python3 merger_plans.py --secret-flag")
     tests = f"""
-import os, pytest
+import os, shutil, pytest
 pytestmark = pytest.mark.gpu
-def test_mask(): assert os.environ["CUDA_VISIBLE_DEVICES"] == "{idle.uuid}"
+def test_reach(): assert (os.environ["CUDA_VISIBLE_DEVICES"], shutil.which("docker")) == ("{idle.uuid}", None)
 def test_talks(): pytest.fail("it saw {" and ".join(secrets)}")
 def test_skips(): pytest.skip("no NVLink")
 """
     node.files.write("/sim/suite/test_it.py", tests)
+    node.files.write("/sim/bin/docker", "#!/bin/sh\n", 0o755)
     part = run_part(node, "gpu_tests(trial, '/sim/suite')", env={"CUDA_VISIBLE_DEVICES": "1,2"})
     assert (part["outcome"], [test["outcome"] for test in part["tests"]]) == ("failed", ["passed", "failed", "not run"])
     assert "it saw" in part["tests"][1]["reason"]
@@ -196,7 +200,7 @@ def test_the_leak_ends_its_own_process_and_reaches_no_other(node, runner):
     leftover = runner.leftover(busy)
     holder = f"""
 import mmap, os, signal
-held = [mmap.mmap(os.open(path, os.O_RDWR), 4096) for path in {idle.device_files}]
+held = [mmap.mmap(os.open(path, os.O_RDWR), 4096, mmap.MAP_PRIVATE) for path in {idle.device_files}]
 print(pid) if (pid := os.fork()) else signal.pause()
 """
     node.files.write("/sim/holder.py", holder)
@@ -208,14 +212,20 @@ print(pid) if (pid := os.fork()) else signal.pause()
     assert not node.files("/tmp/engine-was-asked").exists()
 
 
-def test_the_leak_refuses_to_run_among_other_processes(node, gpu):
-    step = node.login(ROOT).step(f"{PYTHON} -m scripts.hardware_report.leak $OUT 0 5 holder")
-    assert (step.code, "must be PID 1" in step.log) == (1, True)
+@pytest.mark.parametrize("words", ["leak $OUT 0 5 holder", "isolation $(readlink /proc/self/ns/mnt) true"])
+def test_what_kills_or_mounts_refuses_to_run_in_the_hosts_namespaces(node, gpu, words):
+    step = node.login(ROOT).step(f"{PYTHON} -m scripts.hardware_report.{words}")
+    assert (step.code, "namespace of its own" in step.log) == (1, True)
+
+
+def test_the_leak_is_not_run_without_cuda(node, gpu):
+    part = run_part(node, "leaked_process(trial)")
+    assert (part["outcome"], part["reason"]) == ("not run", "libcuda.so.1 cannot be loaded")
 
 
 def test_a_hung_driver_still_gives_a_file_with_the_call_that_hung(node, gpu):
     gpu.fail(HANG, "DeviceGetName")
-    _, report = record(node, "--only raw-answers --only burn --seconds 25")
+    _, report = record(node, "--only raw-answers --only burn --seconds 20")
     assert [report["parts"][name]["outcome"] for name in ("raw-answers", "burn")] == ["timed out", "not run"]
     last = report["raw"]["nvml"][-1]
     assert (last["function"], last["status"]) == ("nvmlDeviceGetName", None)
