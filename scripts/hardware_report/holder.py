@@ -11,7 +11,7 @@ from ci_gpu.vendors import VENDORS
 from ci_gpu.vendors.runtime import CallError, NotProbedError, new_seed
 from scripts.hardware_report.isolation import CANNOT_RUN
 
-SIZE = 1024 * MIB
+MOST_MIB = 1024
 
 
 def hold() -> None:
@@ -20,7 +20,7 @@ def hold() -> None:
         runtime = vendor.runtime()
         runtime.start()
         runtime.select(0)
-        runtime.fill(runtime.allocate(SIZE), new_seed())
+        runtime.fill(runtime.allocate(min(MOST_MIB, runtime.free_bytes() // MIB // 2) * MIB), new_seed())
     except (NotProbedError, CallError) as error:
         print(error, file=sys.stderr)
         sys.exit(CANNOT_RUN if isinstance(error, NotProbedError) else 1)

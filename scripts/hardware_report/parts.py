@@ -122,6 +122,7 @@ def gpu_tests(trial: Trial, folder: str = "tests") -> Outcome:
     path, progress = trial.new_path(), trial.new_path()
     # Short tracebacks show no variables, and captured output stays out of the XML.
     options = ["-m", "gpu", "-v", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", "--junit-xml", path]
+    options.append("--continue-on-collection-errors")
     command = [sys.executable, "-u", "-m", "pytest", folder, *options, "--basetemp", trial.new_path()]
     if not trial.run([*OWN_MOUNTS, "true"]).code:  # Without namespaces, the tests that end processes skip.
         command = [*isolated(OWN_MOUNTS), *command]

@@ -45,7 +45,7 @@ class Scrubber:
 
     def __init__(self) -> None:
         self._key = os.urandom(32)  # It is never stored, so a stand-in cannot be traced to a known card.
-        self._words: dict[str, str] = {}  # replaced where they stand alone
+        self._words = {"ci_gpu": "ci_gpu"}  # replaced where they stand alone; a user may well be named `ci`
         self._ids: dict[str, str] = {}  # replaced anywhere; both sides are hexadecimal, or both decimal
 
     @classmethod
