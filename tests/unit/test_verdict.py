@@ -16,7 +16,7 @@ from ci_gpu.report.compose import compose
 
 
 def report_on(observe, export=None, **options):
-    settings = Settings(release_timeout=0, **options)
+    settings = Settings(release_timeout=0, probe="off", **options)
     node = SimpleNamespace(is_real=False, problems=[], observe=observe, sample=lambda _: observe()[0])
     state = stages.run(RUN, settings, {}, node, lambda _: None)
     return compose(state, verdict_on(state, settings, {}, export), settings, "host")
