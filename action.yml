@@ -133,6 +133,10 @@ outputs:
     description: >-
       Why a GPU is not fit: `busy`, `stranded`, `driver`, `hardware`, or empty.
     value: ${{ steps.hygiene.outputs.reason }}
+  fault:
+    description: >-
+      With `after-job`, what faulted during the job: `hardware`, `application`, `none` or `unknown`.
+    value: ${{ steps.hygiene.outputs.fault }}
   clean-gpus:
     description: >-
       The indices of the fit GPUs, such as `0,1,3`.

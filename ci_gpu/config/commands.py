@@ -32,6 +32,10 @@ class Command(NamedTuple):
         return PREFLIGHT in self.stages or self.only_burns
 
     @property
+    def starts_a_job(self) -> bool:
+        return self.ends_leftovers and self.gates
+
+    @property
     def probes(self) -> bool:
         return PROBE in self.groups
 

@@ -28,6 +28,9 @@ class Reason(Word):
         return list(Reason).index(self)
 
 
+SICK = (Reason.DRIVER, Reason.HARDWARE)
+
+
 def worst(reasons: Iterable[Reason]) -> Reason:
     """Gives the most severe of the reasons, or `NONE` if there is none."""
     return max(reasons, key=lambda reason: reason.severity, default=Reason.NONE)
@@ -52,6 +55,15 @@ class Status(Word):
     FAILED = "failed"
 
 
+class Blame(Word):
+    """What faulted during a job."""
+
+    HARDWARE = "hardware"
+    APPLICATION = "application"
+    NONE = "none"
+    UNKNOWN = "unknown"
+
+
 class Fault(NamedTuple):
     """Something that is wrong with a GPU or its driver, and what to do about it."""
 
@@ -67,6 +79,8 @@ class Code(Word):
 
     SELECTION = "selection"
     MASK_PROBLEM = "mask-problem"
+    JOB_FAULT = "job-fault"
+    JOB_INCIDENT = "job-incident"
     NOTHING_TO_END = "nothing-to-end"
     ENDED = "ended"
     LEAKED = "leaked"

@@ -91,6 +91,8 @@ class Report(NamedTuple):
     killed: int = 0
     freed_mib: int = 0
     lasting_faults: Mapping[str, Reason] = {}  # reasons by GPU, or under "" the host's
+    fault: str = ""  # with --after-job, a `Blame`
+    faulty_gpus: tuple[str, ...] = ()  # whose hardware failed during the job
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     burns: tuple[BurnRow, ...] = ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.burn.result import BurnResult
 from ci_gpu.config.commands import BURN, Command
@@ -13,6 +13,9 @@ from ci_gpu.model.findings import Finding
 from ci_gpu.model.gpu import Copy
 from ci_gpu.model.process import Segment
 from ci_gpu.vendors.checks import CheckResult
+
+if TYPE_CHECKING:
+    from ci_gpu.model.incident import Aftermath
 
 BY_ENGINE = "its engine"  # in place of a signal's name
 
@@ -84,6 +87,7 @@ class RunState:
         self.probe_log: list[str] = []  # for --debug
         self.was_reset: set[str] = set()
         self.waited_out: set[str] = set()  # GPUs whose memory has had all its time to come back
+        self.aftermath: Aftermath | None = None
         self.remedies: list[Finding] = []
         self.burned: Burned | None = None
 

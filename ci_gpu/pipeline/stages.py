@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
-from ci_gpu.config.commands import BURN, KILL, PREFLIGHT, VERIFY, Command
+from ci_gpu.config.commands import BURN, FORENSICS, KILL, PREFLIGHT, VERIFY, Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
-from ci_gpu.pipeline import probe, shared_memory
+from ci_gpu.pipeline import job_start, probe, shared_memory
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.node import Node, Waiting
 from ci_gpu.pipeline.run_state import RunState
@@ -16,6 +16,14 @@ from ci_gpu.pipeline.session import Session
 from ci_gpu.pipeline.verify import verify
 from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
+
+
+def _forensics(session: Session, assessment: Assessment) -> Assessment:
+    if session.settings.after_job:
+        from ci_gpu.pipeline.after_job import examine
+
+        examine(session, assessment)
+    return assessment
 
 
 def _preflight(session: Session, assessment: Assessment) -> Assessment:
@@ -41,8 +49,9 @@ def _has_remedy(session: Session) -> bool:
     return session.state.command.quarantines and session.settings.has_remedy
 
 
-# Forensics is the first scan. Every scan is gated, so preflight has only to probe, and to act on the result.
+# Every scan is gated, so preflight has only to probe, and to act on the result.
 STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
+    FORENSICS: _forensics,
     KILL: kill,
     VERIFY: verify,
     PREFLIGHT: _preflight,
@@ -65,6 +74,8 @@ def run(command: Command, settings: Settings, environ: Mapping[str, str], node: 
                     if stage == command.stages[-1] and node.is_real:
                         shared_memory.tidy(session, assessment, may_delete=command.ends_leftovers)
                 state.seconds[stage] = time.monotonic() - state.began - sum(state.seconds.values())
+            if command.starts_a_job and state.final:
+                job_start.remember(session, state.final)
     except Cancelled:
         state.cancelled = True
     except UsageError:

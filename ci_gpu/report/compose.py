@@ -5,6 +5,7 @@ from __future__ import annotations
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict
+from ci_gpu.model.findings import Blame
 from ci_gpu.model.report import Report, sanitised
 from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.report import rows, text
@@ -24,6 +25,9 @@ def compose(state: RunState, verdict: Verdict, settings: Settings, host: str) ->
         copies=tuple(state.copies),
         seconds=round(sum(state.seconds.values()), 3),
     )
+    if after := state.aftermath:
+        faulty = dict.fromkeys(each.gpu for each in after.incidents if each.gpu and each.blame is Blame.HARDWARE)
+        report = report._replace(fault=after.blame.value, faulty_gpus=tuple(faulty))
     names = None
     if state.first and state.final:
         names = Names(settings.full_details, state.first.table, state.final.table.taken)
@@ -57,6 +61,10 @@ def _headline(report: Report, state: RunState, verdict: Verdict) -> str:
         return f"The self-test on the CPU {'passed' if report.ok else 'failed'}. No GPU was burned."
     selected, needed = len(state.final.statuses), state.final.needed
     sentences = []
+    if state.aftermath:
+        from ci_gpu.report.findings.after_job import ANSWERS
+
+        sentences.append(ANSWERS[state.aftermath.blame])
     if verdict.export_failure:
         sentences.append("The job could not be confined to the fit GPUs.")
     if ports := [str(port) for port in sorted(state.final.taken_ports)]:

@@ -44,8 +44,12 @@ class Note:
         is_good = isinstance(found, dict) and all(found.get(name) == value for name, value in self._stamp.items())
         return found["facts"] if found and is_good and isinstance(found.get("facts"), dict) else {}
 
-    def write(self, facts: Mapping[str, object]) -> None:
-        guarded(self._folder, lambda: self._write(facts))
+    def write(self, facts: Mapping[str, object], afterwards: Callable[[], None] = lambda: None) -> None:
+        def both() -> None:
+            self._write(facts)
+            afterwards()
+
+        guarded(self._folder, both)
 
     def _read(self) -> Any:
         content = read_bytes(self._path)
@@ -56,5 +60,6 @@ class Note:
     def _write(self, facts: Mapping[str, object]) -> None:
         import json
 
-        os.makedirs(self._folder, 0o700, exist_ok=True)
+        for each in (self._folder, os.path.dirname(self._path)):
+            os.makedirs(each, 0o700, exist_ok=True)
         replace_file(self._path, json.dumps({**self._stamp, "facts": facts}).encode(), 0o600, is_durable=False)

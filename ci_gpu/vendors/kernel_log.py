@@ -6,9 +6,14 @@ import os
 import re
 import time
 from functools import cache
+from typing import TYPE_CHECKING
 
 from ci_gpu.model.gpu import Unread
 
+if TYPE_CHECKING:
+    from ci_gpu.model.incident import LogLine
+
+FILE = "/dev/kmsg"
 WINDOW = 2 * 3600  # seconds; older lines are history
 XID = r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): (\d+)"
 SXID = r"nvidia-nvswitch\d+: SXid \([^)]*\): (\d+(?:, (?:Non-fatal|Fatal))?)"
@@ -21,37 +26,62 @@ class _Log:
     """The log keeps its place, so that a later GPU poll reads only what is new."""
 
     def __init__(self) -> None:
-        self._file = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        self._file = os.open(FILE, os.O_RDONLY | os.O_NONBLOCK)
         self.events: list[tuple[float, str, str]] = []  # when, PCI slot, what
 
     def catch_up(self) -> None:
         """Adds the events that were logged since the last call. Reloading NVIDIA's driver clears its Xids."""
-        chunks = []
-        while True:
-            try:
-                chunks.append(os.read(self._file, 16384))
-            except BrokenPipeError:  # the ring has overwritten our place, and goes on from its oldest line
-                continue
-            except BlockingIOError:
-                break
-            if not chunks[-1]:
-                break
-        # Priorities above 7 are lines that a program wrote.
-        for when, line in re.findall(
-            r"(?m)^[0-7],\d+,(\d+)[^;\n]*;((?:NVRM|amdgpu|nvidia-nvswitch).*)", os.fsdecode(b"".join(chunks))
-        ):
+        for when, line in _kernels_lines(_drain(self._file), "NVRM|amdgpu|nvidia-nvswitch"):
             if line.startswith(RELOADED):
                 self.events = [event for event in self.events if not event[2][0].isdigit()]
             elif match := re.match(XID, line) or re.match(AMDGPU, line):
-                self.events.append((int(when) / 1e6, _slot(match[1]), match[2]))
+                self.events.append((when, slot(match[1]), match[2]))
             elif match := re.match(SXID, line):
-                self.events.append((int(when) / 1e6, SWITCH, match[1]))
+                self.events.append((when, SWITCH, match[1]))
 
 
 _log = cache(_Log)
 
 
-def _slot(address: str) -> str:
+def _drain(descriptor: int) -> str:
+    chunks = []
+    while True:
+        try:
+            chunks.append(os.read(descriptor, 16384))
+        except BrokenPipeError:  # the ring has overwritten our place, and goes on from its oldest line
+            continue
+        except BlockingIOError:
+            break
+        if not chunks[-1]:
+            break
+    return os.fsdecode(b"".join(chunks))
+
+
+def _kernels_lines(records: str, starts: str = "") -> list[tuple[float, str]]:
+    """Priorities above 7 are lines that a program wrote."""
+    found = re.findall(rf"(?m)^[0-7],\d+,(\d+)[^;\n]*;((?:{starts}).*)", records)
+    return [(int(when) / 1e6, line) for when, line in found]
+
+
+def lines_since(since: float) -> tuple[list[LogLine], bool] | Unread:
+    """Gives all the kernel's lines from that time on, and whether the ring still reaches back so far."""
+    from ci_gpu.model.incident import LogLine
+
+    try:
+        with open(os.open(FILE, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+            records = _drain(file.fileno())
+    except OSError as error:
+        return _unread(error)
+    first = re.match(r"\d+,(\d+),(\d+)", records)
+    has_wrapped = bool(first and int(first[1]) > 1 and int(first[2]) / 1e6 > since)
+    return [LogLine(*each) for each in _kernels_lines(records) if each[0] >= since], not has_wrapped
+
+
+def _unread(error: OSError) -> Unread:
+    return Unread(f"the kernel log cannot be read: {error.strerror}")
+
+
+def slot(address: str) -> str:
     return ":".join(f"{int(part, 16):x}" for part in address.partition(".")[0].split(":"))
 
 
@@ -59,7 +89,7 @@ def events(address: str, after: float = 0) -> tuple[str, ...] | Unread:
     """Gives Xid codes or amdgpu's words, oldest first. The rest of a line may name another job's process."""
     if not address:
         return Unread("the GPU's PCI address is not known")
-    return recent(_slot(address), after)
+    return recent(slot(address), after)
 
 
 def recent(place: str, after: float = 0) -> tuple[str, ...] | Unread:
@@ -67,6 +97,6 @@ def recent(place: str, after: float = 0) -> tuple[str, ...] | Unread:
     try:
         _log().catch_up()
     except OSError as error:
-        return Unread(f"the kernel log cannot be read: {error.strerror}")
+        return _unread(error)
     since = max(time.monotonic() - WINDOW, after)
-    return tuple(what for when, slot, what in _log().events if slot == place and when >= since)
+    return tuple(what for when, where, what in _log().events if where == place and when >= since)

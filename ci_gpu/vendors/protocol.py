@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ci_gpu.model.gpu import Gpu, Inventory
 
 if TYPE_CHECKING:
+    from ci_gpu.model.incident import Incident, LogLine
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
     from ci_gpu.vendors.masks import GpuSelection, Mask
@@ -83,6 +84,14 @@ class Vendor(ABC):
     @abstractmethod
     def checks(self) -> Sequence[Check[Any]]:
         """The health checks come in the order of a report. Importing them must not load the driver's library."""
+
+    @abstractmethod
+    def counters(self, gpu: Gpu) -> Mapping[str, int]:
+        """Gives the figures whose growth during a job matters, by the names that `gate.aftermath` knows."""
+
+    @abstractmethod
+    def logged(self, gpu: Gpu, lines: Sequence[LogLine]) -> Iterable[Incident]:
+        """Gives what these lines of the kernel's log say of the GPU."""
 
     def reset_plan(self, gpu: Gpu, inventory: Inventory) -> ResetPlan | str:
         """Says how this GPU is reset, or why it is not."""

@@ -43,6 +43,10 @@ class Findings:
     def _node(self, first: Assessment, last: Assessment, names: Names) -> None:
         state, settings, host, found = self._state, self._settings, self._report.host, self._by_stage
         opening, gating = state.stages[0], state.command.stages[-1]
+        if state.aftermath:
+            from ci_gpu.report.findings import after_job
+
+            found[opening] += after_job.findings(state.aftermath)
         found[opening] += _forensics(first)
         if gating != BURN:
             found[KILL if KILL in found else opening] += _kill(state, last, settings, names, host)

@@ -42,6 +42,7 @@ def outputs(report: Report, junit_path: str, json_path: str) -> dict[str, str]:
     return {
         "status": report.status,
         "reason": report.reason,
+        "fault": report.fault,
         "clean-gpus": ",".join(report.clean_gpus),
         "visible-devices": report.visible_devices,
         "killed": str(report.killed),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from ci_gpu.vendors.nvidia import CUDA
 from ci_gpu.vendors.protocol import Masks, Vendor
 
 if TYPE_CHECKING:
+    from ci_gpu.model.incident import Incident, LogLine
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
     from ci_gpu.vendors.runtime import Runtime
@@ -43,6 +44,17 @@ class Amd(Vendor):
         from ci_gpu.vendors.amd.checks import CHECKS
 
         return CHECKS
+
+    def counters(self, gpu: Gpu) -> Mapping[str, int]:
+        from ci_gpu.vendors.amd.checks import RasErrors
+
+        errors = gpu.reading(RasErrors)
+        return {name: sum(each.values()) for name, each in zip(("uncorrected", "deferred", "corrected"), errors or ())}
+
+    def logged(self, gpu: Gpu, lines: Sequence[LogLine]) -> Iterable[Incident]:
+        from ci_gpu.vendors.amd.incidents import logged
+
+        return logged(gpu, lines)
 
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.amd.probe import Hip

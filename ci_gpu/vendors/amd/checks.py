@@ -41,15 +41,16 @@ class RasErrors(NamedTuple):
 
     uncorrectable: dict[str, int]
     deferred: dict[str, int]
+    corrected: dict[str, int]
 
 
 def read_ras(card: Card) -> RasErrors | Unread:
-    errors = RasErrors({}, {})
+    errors = RasErrors({}, {}, {})
     for name, text in card.texts("ras", r"(.+_err_count|aca_.+)").items():  # Newer drivers use the second form.
         block = name.removeprefix("aca_").removesuffix("_err_count")
         counts = {kind: int(count) for kind, count in re.findall(r"(?m)^(\w+): (\d+)$", text)}
         if "ue" in counts:  # A block that keeps no counts answers with a line of prose.
-            for by_block, kind in ((errors.uncorrectable, "ue"), (errors.deferred, "de")):
+            for by_block, kind in zip(errors, ("ue", "de", "ce")):
                 by_block[block] = max(by_block.get(block, 0), counts.get(kind, 0))
     return errors if errors.uncorrectable else NOT_SUPPORTED
 

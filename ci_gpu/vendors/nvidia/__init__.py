@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
 from ci_gpu.vendors.protocol import Masks, ResetPlan, Vendor
 
 if TYPE_CHECKING:
+    from ci_gpu.model.incident import Incident, LogLine
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
     from ci_gpu.vendors.runtime import Runtime
@@ -62,6 +63,16 @@ class Nvidia(Vendor):
         from ci_gpu.vendors.nvidia.reset import plan
 
         return plan(gpu, inventory)
+
+    def counters(self, gpu: Gpu) -> Mapping[str, int]:
+        from ci_gpu.vendors.nvidia.checks import Counters
+
+        return (gpu.reading(Counters) or Counters({})).by_name
+
+    def logged(self, gpu: Gpu, lines: Sequence[LogLine]) -> Iterable[Incident]:
+        from ci_gpu.vendors.nvidia.incidents import logged
+
+        return logged(gpu, lines)
 
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.nvidia.probe import Cuda

@@ -30,7 +30,7 @@ from ci_gpu.vendors.nvidia import links, set_up
 if TYPE_CHECKING:
     from ci_gpu.vendors.nvidia.card import Card
 
-RECOVERY_ACTION_FIELD = 230
+RECOVERY_ACTION_FIELD, POWER_BRAKE_FIELD = 230, 271
 RECOVERY_ACTIONS = {
     1: ("a GPU reset", RESET),
     2: ("a reboot", "Reboot the host."),
@@ -202,6 +202,26 @@ def new_xids(before: Gpu, after: Gpu) -> Fault | None:
     return Fault(f"the kernel logged Xid {', '.join(map(str, codes))} under load", RESET, reason) if codes else None
 
 
+class Counters(NamedTuple):
+    """What `Vendor.counters` gives."""
+
+    by_name: dict[str, int]
+
+
+def read_counters(card: Card) -> Counters:
+    """A driver may know any of them and not the others."""
+    nvml, found = card.nvml, {}
+    for name, kind in (("corrected", 0), ("uncorrected", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)):
+        found[name] = card.ask_if_known("nvmlDeviceGetTotalEccErrors", kind, nvml.NVML_VOLATILE_ECC)
+    found.update(zip(("rows-corrected", "rows-uncorrected"), card.ask_if_known("nvmlDeviceGetRemappedRows") or ()))
+    for name, policy in (("power-cap", nvml.NVML_PERF_POLICY_POWER), ("thermal", nvml.NVML_PERF_POLICY_THERMAL)):
+        violation = card.ask_if_known("nvmlDeviceGetViolationStatus", policy)
+        found[name] = violation and violation.violationTime
+    brake = card.ask_if_known("nvmlDeviceGetFieldValues", [POWER_BRAKE_FIELD])
+    found["power-brake"] = brake[0].value.ullVal if brake and not brake[0].nvmlReturn else None
+    return Counters({name: count for name, count in found.items() if count is not None})
+
+
 CHECKS: list[Check[Card]] = [
     Check("recovery-action", read_recovery_action, recovery_action),
     Check("row-remapping", read_row_remapping, row_remapping),
@@ -221,4 +241,5 @@ CHECKS: list[Check[Card]] = [
     Check("persistence", set_up.read_persistence, set_up.persistence),
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
     Check("generation", set_up.read_generation, judge=None),  # for a reset
+    Check("counters", read_counters, judge=None),  # for --after-job
 ]

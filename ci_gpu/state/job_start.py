@@ -1,0 +1,57 @@
+"""What a job's first `run` saw of its GPUs. The completed hook sees no exported mask, and so learns them from this."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from ci_gpu.state import private
+
+FORMAT = 1
+MOST_NOTES = 200  # far more than a host runs jobs at once
+
+
+class GpuAtStart(NamedTuple):
+    """One GPU as the job found it."""
+
+    was_sound: bool  # it had no fault of the hardware or the driver
+    counters: Mapping[str, int]
+
+
+class JobStart(NamedTuple):
+    """The GPUs go by their ids."""
+
+    when: float  # on the monotonic clock
+    given: tuple[str, ...]  # those that are the job's
+    is_masked: bool
+    gpus: Mapping[str, GpuAtStart]
+
+
+class JobNote:
+    """The file of one job."""
+
+    def __init__(self, key: str, environ: Mapping[str, str]) -> None:
+        self._key, self._folder = key, f"{private.folder(environ)}/jobs"
+        self._note = private.Note(f"jobs/{re.sub(r'[^-0-9A-Za-z]', '_', key)[-120:]}", FORMAT, environ)
+
+    def read(self) -> JobStart | None:
+        facts = self._note.read()
+        with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            gpus = {
+                gpu: GpuAtStart(bool(was_sound), {name: int(count) for name, count in counters.items()})
+                for gpu, (was_sound, counters) in facts["gpus"].items()
+            }
+            start = JobStart(float(facts["when"]), tuple(map(str, facts["given"])), bool(facts["is_masked"]), gpus)
+            return start if facts["job"] == self._key else None
+        return None
+
+    def write(self, start: JobStart) -> None:
+        self._note.write({"job": self._key, **start._asdict()}, afterwards=self._forget_old_jobs)
+
+    def _forget_old_jobs(self) -> None:
+        paths = [f"{self._folder}/{name}" for name in os.listdir(self._folder)]
+        for path in sorted(paths, key=os.path.getmtime)[:-MOST_NOTES] if len(paths) > 2 * MOST_NOTES else ():
+            os.unlink(path)
