@@ -68,7 +68,7 @@ def _rate(runtime: Runtime, size: int, copy: Callable[[], None]) -> float:
         copy()
         runtime.synchronize()
         times.append(time.perf_counter() - began)
-    return round(size / min(times) / 1e9, 1)
+    return float(f"{size / min(times) / 1e9:.3g}")
 
 
 def _local_cpus(address: str) -> set[int]:

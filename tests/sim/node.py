@@ -16,7 +16,7 @@ from pathlib import Path
 
 from . import process as linux
 from .amd import Amd
-from .build import built
+from .build import CUDA_LIBRARY, built
 from .cgroups import Cgroups, hierarchies
 from .container import Container
 from .files import Files
@@ -101,6 +101,7 @@ class Node:
         files.write("/sim/passwd", "".join(f"{n}:x:{uid}:{uid}::/home/{n}:/bin/sh\n" for n, uid in USERS.items()))
         files.write("/sim/group", "".join(f"{name}:x:{uid}:\n" for name, uid in USERS.items()))
         files.write("/sim/ld.so.cache", (built() / "root/etc/ld.so.cache").read_bytes())
+        files.write(CUDA_LIBRARY, "")  # so that the loader never goes on to the machine's own
         files.write("/sim/puppet", (built() / "puppet").read_bytes(), 0o755)
         tool = f'PYTHONPATH={shlex.quote(str(CHECKOUT))} exec {shlex.quote(sys.executable)} -m ci_gpu "$@"'
         files.write("/sim/bin/gpu-hygiene", f"#!/bin/sh\n{tool}\n", 0o755)
