@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from ci_gpu.gate import lasting, selection
 from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.gate.idleness import is_idle
 from ci_gpu.model.findings import Reason
-from ci_gpu.model.gpu import HOST, IDLE_BYTES, Gpu
+from ci_gpu.model.gpu import HOST, Gpu
 from ci_gpu.ownership.ci import is_from_ci
 from ci_gpu.pipeline.session import Session
 from ci_gpu.probe.attempt import COPIES, KERNEL, MEMORY, START, Order, Outcome, not_probed
@@ -19,7 +20,8 @@ from ci_gpu.vendors.protocol import Vendor
 
 PROBE_CHECK, COPIES_CHECK = PROBE_CHECKS
 SICK = (Reason.DRIVER, Reason.HARDWARE)
-MEMORY_TIMEOUT = 10.0  # seconds for the probe's own memory to come back
+# Seconds for the probe's own memory to come back. The second applies once the time for probing has run out.
+MEMORY_TIMEOUT, LEAST_MEMORY_TIMEOUT = 10.0, 2.0
 
 
 def begin(session: Session) -> None:
@@ -55,6 +57,7 @@ class _Probe:
         self._settings, self._state = session.settings, session.state
         self._mask = selection.resolve(assessment.inventory, session.environ, (), ())
         self._shown: tuple[str, ...] = ()
+        self._with_context: set[str] = set()  # the GPUs from which the probe's memory may not be back yet
 
     def run(self) -> Assessment:
         early = self._session.early_attempts.pop(self._vendor.name, None)
@@ -108,12 +111,12 @@ class _Probe:
         if not wanted:
             return
         task = MEMORY if level == "deep" else KERNEL
-        self._assessment = before = self._session.scan()  # starting may have taken seconds
+        self._assessment = self._session.scan()  # starting may have taken seconds
         again = self._try(task, wanted, is_last=False)
         self._try(task, again, is_last=True)
         if level == "deep":
             self._copy([gpu for gpu in wanted if self._state.probes[gpu.id][PROBE_CHECK].state == PASS])
-        self._assessment = self._settled(wanted, before)
+            self._settle()
 
     def _in_doubt(self) -> set[str]:
         """Gives the GPUs that were reset, and inside a job those on which this run ended something."""
@@ -132,8 +135,7 @@ class _Probe:
                 again.append(gpu)
             else:
                 self._record([gpu], outcome.result)
-        if again:  # someone may have taken it meanwhile
-            self._assessment = self._settled(free, self._assessment)
+        self._settle()
         return again
 
     def _copy(self, proved: list[Gpu]) -> None:
@@ -142,7 +144,6 @@ class _Probe:
         self._record(
             [gpu for gpu in proved if gpu.instance is not None], not_probed("it is a MIG instance"), COPIES_CHECK
         )
-        self._assessment = self._settled(proved, self._assessment)
         if not (gpus := self._free([gpu for gpu in proved if gpu.instance is None], COPIES_CHECK)):
             return
         outcome = self._attempts(COPIES, [gpus])[0]
@@ -174,20 +175,17 @@ class _Probe:
                 free.append(gpu)
         return free
 
-    def _settled(self, gpus: Sequence[Gpu], before: Assessment) -> Assessment:
-        """Scans until the probe's own memory is back from these GPUs."""
-        ids = {gpu.id for gpu in gpus}
-        limits = {each.gpu.id: max(each.loose, IDLE_BYTES) for each in before.statuses if each.gpu.id in ids}
-        deadline = time.monotonic() + min(MEMORY_TIMEOUT, self._settings.release_timeout)
-        while True:
-            now = self._session.scan()
-            is_back = all(
-                each.loose <= limits[each.gpu.id] or each.holders for each in now.statuses if each.gpu.id in ids
-            )
-            if is_back or time.monotonic() > deadline:
-                return now
-            self._session.waiting("the probe's memory to come back")
-            time.sleep(0.02)
+    def _settle(self) -> None:
+        """Scans until the probe's own memory is back. Whatever --release-timeout says, that must fail no GPU."""
+        deadline = min(time.monotonic() + MEMORY_TIMEOUT, max(self._deadline, time.monotonic() + LEAST_MEMORY_TIMEOUT))
+        while self._with_context:
+            now = self._assessment = self._session.scan()
+            self._with_context &= {each.gpu.id for each in now.statuses if _may_have_our_memory(each, now)}
+            if time.monotonic() > deadline:
+                self._with_context.clear()
+            elif self._with_context:
+                self._session.waiting("the probe's memory to come back")
+                time.sleep(0.02)
 
     def _attempts(self, task: str, groups: Sequence[Sequence[Gpu]]) -> list[Outcome]:
         """Runs an attempt for each group, side by side. An empty group gets the job's own mask."""
@@ -195,6 +193,8 @@ class _Probe:
         if self._deadline - time.monotonic() < timeout / 2:  # too little of it for a hang to prove anything
             return [Outcome(not_probed("the time for probing ran out"))] * len(groups)
         timeout = min(timeout, self._deadline - time.monotonic())
+        if task != START:
+            self._with_context |= {gpu.id for group in groups for gpu in group}
         orders = [self._order(task, group, timeout) for group in groups]
         attempts = [self._session.node.probe(order) for order in orders]
         return [self._noted(order, each.outcome(self._session.waiting)) for order, each in zip(orders, attempts)]
@@ -217,3 +217,11 @@ class _Probe:
     def _record(self, gpus: Sequence[Gpu], result: CheckResult, check: str = PROBE_CHECK) -> None:
         for gpu in gpus:
             self._state.probes.setdefault(gpu.id, {})[check] = result._replace(check=check)
+
+
+def _may_have_our_memory(status: GpuStatus, assessment: Assessment) -> bool:
+    """It was fit and idle before the probe. If it no longer is, either somebody has come or the driver lags."""
+    users = (each for each in assessment.holders if status.gpu.id in each.use.sizes and not each.process.dying)
+    if status.fault or any(each.use.computes and not each.use.only_draws for each in users):
+        return False
+    return bool(status.crowding) or not is_idle(status.gpu, assessment)

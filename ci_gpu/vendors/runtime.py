@@ -58,7 +58,10 @@ class Runtime(ABC):
 
     def call(self, function: str, *arguments: object) -> None:
         if code := self.symbol(function)(*arguments):
-            raise CallError(function, code, self.code_name(code))
+            name = ""
+            with suppress(NotProbedError):  # an error counts even if the library cannot name it
+                name = self.code_name(code)
+            raise CallError(function, code, name)
 
     def get(self, function: str, kind: Any, *arguments: object) -> int:
         """Calls a function that gives its answer through its first parameter, which points to a `kind`."""

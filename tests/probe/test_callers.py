@@ -38,6 +38,10 @@ def test_a_fleets_hosts_are_probed(node, cuda, job):
 @pytest.mark.skipif(bool(why_no_fleet()), reason=str(why_no_fleet()))
 def test_root_on_a_fleets_host_probes_with_a_loader_of_its_own(node, install):
     cuda = install(1)
+    with node.files("/sim/passwd").open("a") as users:  # what an sshd of root's needs
+        users.write("sshd:x:74:74::/:/bin/false\n")
+    node.files.folder("/run/sshd")
+    node.init.bind("/dev/null", "/etc/shadow")  # where the machine's root may be locked
     fleet(node, {"gpu0": "SetEnv LD_LIBRARY_PATH=/home/ci/lib"}, uid=ROOT)
     node.files.link("/home/root", "/home/ci")
     assert node.login(ROOT).tool("preflight gpu0 --probe full").code == 0

@@ -54,14 +54,14 @@ def test_a_wrong_library_of_the_jobs_own_is_no_lasting_fault(install, job):
 )
 def test_a_listed_error_of_one_gpu_fails_it_after_one_more_try(cuda, job, function, code, words):
     cuda.fail(function, code, cuda.gpus[1])
-    assert_unfit(step := job.tool(FULL.replace("--release-timeout 0", "")), "hardware")
+    assert_unfit(step := job.tool(FULL), "hardware")
     assert words in alerts(step)
     assert "reset" in alerts(step).lower()
     assert (unfit(step), report(step)["lasting_faults"]) == (["1"], {"1": "hardware"})
     assert [len(cuda.callers(CONTEXT, gpu)) for gpu in cuda.gpus] == [1, 2]
 
 
-def test_the_second_try_does_not_depend_on_the_release_timeout(cuda, job):
+def test_the_second_try_waits_for_the_first_ones_memory(cuda, job):
     cuda.linger = 0.3
     cuda.fail("cuCtxSynchronize", 214, cuda.gpus[1])
     assert_unfit(step := job.tool(FULL), "hardware")

@@ -54,7 +54,7 @@ def test_only_the_commands_that_gate_probe(cuda, job):
 
 def test_full_proves_each_gpu_in_a_process_of_its_own_and_leaves_nothing(runtime, job):
     runtime.linger = 0.3
-    assert_quietly_fit(step := job.tool("run --probe full --json $OUT/report.json"))
+    assert_quietly_fit(step := job.tool(FULL))
     assert [gpu.used for gpu in runtime.gpus] == [0, 0]
     assert (len(runtime.callers("context")), runtime.contexts, runtime.survivors) == (2, set(runtime.gpus), set())
     assert "found the error that was planted" in step.log
