@@ -25,11 +25,11 @@ MEMORY_TIMEOUT, LEAST_MEMORY_TIMEOUT = 10.0, 2.0
 
 
 def begin(session: Session) -> None:
-    """Starts CUDA beside the first scan. With GPUs named or left out, we must first learn which those are."""
+    """Starts CUDA beside the first scan."""
     settings = session.settings
-    if _is_on(session) and not (settings.devices or settings.exclude):
+    if _is_on(session):
         for vendor in VENDORS:
-            if vendor.is_probed_unasked and vendor.has_control_file():
+            if vendor.is_probed_unasked and vendor.has_control_file() and not _needs_pins(session, vendor):
                 order = Order(vendor.name, START, dict(session.environ), settings.driver_timeout)
                 session.early_attempts[vendor.name] = session.node.probe(order)
 
@@ -47,6 +47,11 @@ def probe(session: Session, assessment: Assessment) -> Assessment:
 
 def _is_on(session: Session) -> bool:
     return session.state.command.probes and session.settings.probe != "off" and not session.settings.dry_run
+
+
+def _needs_pins(session: Session, vendor: Vendor) -> bool:
+    """Whether the runtime would open GPUs that are not selected. We must then first learn which those are."""
+    return bool(session.settings.devices or session.settings.exclude) or vendor.runtime_sees_too_much(session.environ)
 
 
 class _Probe:
@@ -67,7 +72,7 @@ class _Probe:
         self._record([gpu for gpu in gpus if gpu.id not in self._mask.ids], not_probed("it is outside the job's mask"))
         gpus = [gpu for gpu in gpus if gpu.id in self._mask.ids]
         # A sick GPU may keep CUDA from starting for all, and the job will not be given it.
-        is_as_the_job_will_be = len(sound) == len(statuses) and not (self._settings.devices or self._settings.exclude)
+        is_as_the_job_will_be = len(sound) == len(statuses) and not _needs_pins(self._session, self._vendor)
         if early and not (gpus and is_as_the_job_will_be):
             early.close()
             early = None

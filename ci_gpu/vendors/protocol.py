@@ -105,6 +105,10 @@ class Vendor(ABC):
     compute_files: tuple[str, ...] = ()  # A process that computes has one open, but so have some monitors.
     opaque_files: tuple[str, ...] = ()  # With one of these open, a process may hold memory and show no other sign.
 
+    def runtime_sees_too_much(self, environ: Mapping[str, str]) -> bool:
+        """Whether the job has a mask that the runtime does not read, and that its device files do not enforce."""
+        return False
+
     def has_context(self, process: Process) -> bool:
         """Says whether the process is seen to have a compute context."""
         return False

@@ -8,7 +8,12 @@ import pytest
 
 from tests.action.support import ROOT, program
 
-SHELL_SCRIPTS = [ROOT / "action/start.sh", ROOT / ".ci/run", ROOT / ".ci/toolkits", *sorted(ROOT.glob("scripts/[a-z]*"))]
+SHELL_SCRIPTS = [
+    ROOT / "action/start.sh",
+    ROOT / ".ci/run",
+    ROOT / ".ci/toolkits",
+    *sorted(ROOT.glob("scripts/[a-z]*")),
+]
 LINTERS = {
     "actionlint": sorted(ROOT.glob(".github/workflows/*.yml")),
     "shellcheck": [path for path in SHELL_SCRIPTS if path.suffix != ".py"],

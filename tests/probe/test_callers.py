@@ -41,7 +41,8 @@ def test_root_on_a_fleets_host_probes_with_a_loader_of_its_own(node, install):
     with node.files("/sim/passwd").open("a") as users:  # what an sshd of root's needs
         users.write("sshd:x:74:74::/:/bin/false\n")
     node.files.folder("/run/sshd")
-    node.init.bind("/dev/null", "/etc/shadow")  # where the machine's root may be locked
+    node.files.write("/sim/shadow", "root:*:::::::\n")
+    node.init.bind("/sim/shadow", "/etc/shadow")  # where the machine's root may be locked
     fleet(node, {"gpu0": "SetEnv LD_LIBRARY_PATH=/home/ci/lib"}, uid=ROOT)
     node.files.link("/home/root", "/home/ci")
     assert node.login(ROOT).tool("preflight gpu0 --probe full").code == 0

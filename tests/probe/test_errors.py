@@ -139,7 +139,8 @@ def test_a_hang_is_abandoned_with_nothing_left(cuda, job, function, doing, faile
     cuda.fail(function, HANG, cuda.gpus[0])
     assert_unfit(step := job.tool(f"{FULL} --driver-timeout 2", limit=20), "driver")
     assert f"s while {doing}" in alerts(step)
-    assert (unfit(step), cuda.survivors, len(cuda.callers(function, cuda.gpus[0])) <= 1) == (failed, set(), True)
+    assert (unfit(step), cuda.survivors) == (failed, set())
+    assert len(cuda.callers(function)) == (1 if function == "cuInit" else 2)  # a hang gets no second try
 
 
 def test_min_gpus_goes_on_without_the_gpu_that_breaks_the_start(install, job):

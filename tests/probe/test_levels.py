@@ -141,7 +141,9 @@ def test_deep_warns_of_a_slow_link(cuda, job):
 def test_deep_leaves_out_a_peer_too_many(cuda, job):
     cuda.fail("cuCtxEnablePeerAccess", 711, cuda.gpus[0])
     assert_fit(step := job.tool(DEEP))
-    assert [copy["source"] for copy in report(step)["copies"] if "host" not in (copy["source"], copy["target"])] == ["1"]
+    assert [copy["source"] for copy in report(step)["copies"] if "host" not in (copy["source"], copy["target"])] == [
+        "1"
+    ]
 
 
 def test_an_error_during_a_copy_fails_only_its_gpu(cuda, job):

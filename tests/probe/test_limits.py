@@ -29,6 +29,12 @@ def test_it_touches_no_gpu_that_a_privileged_container_was_not_given(cuda, job):
     assert cuda.touched == {cuda.gpus[1]}
 
 
+def test_a_mask_that_could_mean_any_gpu_is_left_to_cuda(cuda, job):
+    cuda.gpus[0].answer("DeviceGetName", "Tesla T4")
+    assert_fit(job.tool(FULL, env={"CUDA_VISIBLE_DEVICES": "1"}))
+    assert cuda.touched == cuda.contexts == {cuda.gpus[1]}
+
+
 def test_it_touches_no_gpu_that_is_left_out(cuda, job):
     assert_fit(job.tool(f"{FULL} --exclude 0"))
     assert cuda.touched == {cuda.gpus[1]}

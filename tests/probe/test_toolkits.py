@@ -39,8 +39,18 @@ CONSTANTS = {
         "CUDA_ERROR_NO_DEVICE": cuda_errors.NO_DEVICE,
         "CUDA_ERROR_SYSTEM_NOT_READY": cuda_errors.NOT_READY,
         "CUDA_ERROR_UNKNOWN": cuda_errors.UNKNOWN,
-        **dict(zip(("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE"), cuda_errors.WRONG_LIBRARY)),
-        **dict(zip(("CUDA_ERROR_ECC_UNCORRECTABLE", "CUDA_ERROR_NVLINK_UNCORRECTABLE", "CUDA_ERROR_CONTAINED"), cuda_errors.HARDWARE)),
+        **dict(
+            zip(
+                ("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE"),
+                cuda_errors.WRONG_LIBRARY,
+            )
+        ),
+        **dict(
+            zip(
+                ("CUDA_ERROR_ECC_UNCORRECTABLE", "CUDA_ERROR_NVLINK_UNCORRECTABLE", "CUDA_ERROR_CONTAINED"),
+                cuda_errors.HARDWARE,
+            )
+        ),
     },
     "hip": {
         "hipErrorECCNotCorrectable": hip.ECC_ERROR,

@@ -21,7 +21,9 @@ INSTRUCTIONS = {
     "red.global.add.u32": "store(gpu, {0}, load(gpu, {0}) + {1})",
     "bra": "goto {0}",
     "ret": "return",
-    **{f"setp.{name}.u{bits}": f"{{0}} = {{1}} {sign} {{2}}" for name, sign in COMPARISONS.items() for bits in (32, 64)},
+    **{
+        f"setp.{name}.u{bits}": f"{{0}} = {{1}} {sign} {{2}}" for name, sign in COMPARISONS.items() for bits in (32, 64)
+    },
 }
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,15 @@ class Nvidia(Vendor):
         from ci_gpu.vendors.nvidia import masks
 
         return masks
+
+    def runtime_sees_too_much(self, environ: Mapping[str, str]) -> bool:
+        from ci_gpu.vendors.nvidia.masks import CONTAINER
+
+        given = environ.get(CONTAINER, "").strip().lower().rpartition("=")[2]
+        if given in ("", "all", "void"):
+            return False
+        files = [name for name in os.listdir("/dev") if name.startswith("nvidia") and name[6:].isdigit()]
+        return given == "none" or len(set(environ[CONTAINER].strip(", ").split(","))) < len(files)
 
     def has_context(self, process: Process) -> bool:
         return UVM_FILE in process.mapped
