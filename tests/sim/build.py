@@ -16,7 +16,9 @@ CUDA_LIBRARY, HIP_LIBRARY = "/sim/lib/libcuda.so.1", "/sim/lib/libamdhip64.so"
 # where the node has it, and always writes under /var/cache: hence a root of its own.
 LOADER_CACHE = f"""
     mkdir -p root/sim/lib root/etc; cp nvml.so root{LIBRARY}
-    for path in {CUDA_LIBRARY} {HIP_LIBRARY}; do cc -shared -Wl,-soname,$(basename $path) -o root$path -xc /dev/null; done
+    for path in {CUDA_LIBRARY} {HIP_LIBRARY}; do
+        cc -shared -Wl,-soname,$(basename $path) -o root$path -xc /dev/null
+    done
     PATH=$PATH:/sbin:/usr/sbin ldconfig -r root -f /dev/null -C /etc/ld.so.cache /sim/lib 2>/dev/null
 """
 
