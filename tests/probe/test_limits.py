@@ -56,6 +56,14 @@ def test_it_makes_no_context_on_a_gpu_in_use(node, runtime, job, user):
     assert runtime.contexts == {runtime.gpus[1]}
 
 
+def test_it_makes_no_context_on_an_exclusive_gpu_that_an_mps_server_may_want(node, cuda, job):
+    cuda.gpus[0].answer("DeviceGetComputeMode", 3)
+    node.files.write("/tmp/nvidia-mps/control", "")
+    assert_fit(step := job.tool(FULL))
+    assert "an MPS server may have it" in step.log
+    assert cuda.contexts == {cuda.gpus[1]}
+
+
 def test_it_makes_no_context_on_a_gpu_that_was_taken_while_cuda_started(cuda, job):
     cuda.fail("cuInit", HANG)
     step = job.begin(f"exec gpu-hygiene {FULL} --devices 0,1")
@@ -84,7 +92,7 @@ def test_a_neighbours_run_waits_for_our_probe(node, install, job, command):
 
 def test_a_process_that_only_has_the_probes_name_is_not_waited_for_for_ever(node, cuda, job):
     node.login().start("hygiene-probe").use(cuda.gpus[0])
-    assert job.tool(f"{RUN} --driver-timeout 1", limit=20).outputs["reason"] == "busy"
+    assert job.tool(f"{RUN} --driver-timeout 2", limit=20).outputs["reason"] == "busy"
 
 
 def test_it_gets_the_jobs_environment_less_a_few_variables(install, job):
