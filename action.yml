@@ -19,6 +19,7 @@ inputs:
       A secret token that may manage this runner's labels, for `quarantine-label`. GITHUB_TOKEN may not.
 
   # The options have no `default:`, since it would mask a GPU_HYGIENE_<NAME> variable set by the job or the runner.
+  # That of `hosts` and `hosts-file` is no value: it only tells an input that is left out from one that is empty.
   # Start of what scripts/options.py writes.
   scope:
     description: "End only what finished CI jobs left (stale), or people's and services' GPU work too (all). The default is stale."
@@ -62,6 +63,8 @@ inputs:
     description: "Pass when N GPUs are fit, and export those as the job's mask. By default all must be fit."
   port:
     description: "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU."
+  expect:
+    description: "Fail the gate unless the machine is as the job needs: `driver>=570`, `gpus=8`, `model=H100`, `disk-free>=2TiB`."
   probe:
     description: "Start CUDA (auto), also run a kernel on each idle GPU (full), or also test its memory and links (deep). Inside a job, auto runs the kernel where it has ended something. The default is auto."
   runner-dir:
@@ -100,8 +103,10 @@ inputs:
     description: "Run the same worker and checks on the CPU instead, as a self-test. Set it to `true` or `false`."
   hosts:
     description: "Check these hosts over ssh, and not this one: user@host, gpu[01-64]."
+    default: "(none)"
   hosts-file:
     description: "A file with more hosts, such as an MPI host file."
+    default: "(none)"
   min-hosts:
     description: "Pass when N hosts are fit. By default all must be fit."
   fanout:
@@ -112,6 +117,8 @@ inputs:
     description: "The Python to use on the hosts. The default is python3."
   warn-only:
     description: "Report, but exit 0, as when rolling the tool out. Leftovers are still ended. Set it to `true` or `false`."
+  unfit-exit:
+    description: "The exit status of a gate that fails, so that a CI system can retry the job on another runner. The default is 1."
   junit:
     description: "Write a JUnit XML report."
   json:
@@ -195,6 +202,7 @@ runs:
         INPUT_MAX_USED_PERCENT: ${{ inputs.max-used-percent }}
         INPUT_MIN_GPUS: ${{ inputs.min-gpus }}
         INPUT_PORT: ${{ inputs.port }}
+        INPUT_EXPECT: ${{ inputs.expect }}
         INPUT_PROBE: ${{ inputs.probe }}
         INPUT_RUNNER_DIR: ${{ inputs.runner-dir }}
         INPUT_QUARANTINE_LABEL: ${{ inputs.quarantine-label }}
@@ -220,6 +228,7 @@ runs:
         INPUT_CONNECT_TIMEOUT: ${{ inputs.connect-timeout }}
         INPUT_REMOTE_PYTHON: ${{ inputs.remote-python }}
         INPUT_WARN_ONLY: ${{ inputs.warn-only }}
+        INPUT_UNFIT_EXIT: ${{ inputs.unfit-exit }}
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_METRICS: ${{ inputs.metrics }}

@@ -10,6 +10,7 @@ import sys
 
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 OLDEST_PYTHON = (3, 9)
+WRONG_USAGE = 2
 
 
 def give_up(level: str, message: str) -> int:
@@ -33,6 +34,9 @@ def main(command: str, level: str) -> int:
     sys.path.append(ROOT)
     from action import StartupError, inputs, layout
 
+    if inputs.names_no_host(os.environ):
+        give_up("error", 'The input "hosts" or "hosts-file" is empty. Name a host, or leave both out for this runner.')
+        return WRONG_USAGE
     inputs.export_options(os.environ, command)
     secrets = {name: os.environ.pop(name) for name in inputs.SECRETS if name in os.environ}  # Not for pip.
     # As an exception, cancellation also ends pip and removes what it wrote.

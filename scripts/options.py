@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from action.inputs import HOST_INPUTS, LEFT_OUT
 from ci_gpu.config import groups
 from ci_gpu.config.groups import Group
 from ci_gpu.config.options import Option, options_of
@@ -26,6 +27,8 @@ def action_inputs() -> Iterator[str]:
         if each.shown_default:
             sentences.append(f"The default is {each.shown_default}.")
         yield f"  {each.switch[2:]}:\n    description: {json.dumps(' '.join(sentences))}"
+        if f"INPUT_{each.name.upper()}" in HOST_INPUTS:
+            yield f"    default: {json.dumps(LEFT_OUT)}"
 
 
 def action_variables() -> Iterator[str]:

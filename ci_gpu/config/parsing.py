@@ -51,6 +51,13 @@ def whole(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def exit_status(text: str) -> int:
+    """Refuses what means success, wrong usage, `timeout`'s or a shell's own failure, a signal, or ssh's failure."""
+    if not re.fullmatch(r"[0-9]{1,3}", text) or int(text) not in (1, *range(3, 124), *range(193, 255)):
+        raise ValueError("expected an exit status that means nothing else, such as 75: 1, 3 to 123, or 193 to 254")
+    return int(text)
+
+
 def _quantity(text: str, units: Mapping[str, float], most: float, expected: str) -> float:
     """Adds up numbers with units, such as `1m 30s`. One number alone needs no unit."""
     term = r"\s*([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]{1,2})?\s*([a-z]*)"

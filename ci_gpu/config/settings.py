@@ -57,6 +57,13 @@ def check_list(text: str) -> tuple[str, ...]:
     return parsing.names(*check_names())(text)
 
 
+def expectation_list(text: str) -> tuple[tuple[str, str, str], ...]:
+    """Parses --expect. Its parser is imported only when the option is given."""
+    from ci_gpu.config import expectations
+
+    return expectations.parse(text)
+
+
 class Settings(Declared):
     """The options of the commands that judge GPUs, of the hooks and of the action."""
 
@@ -141,6 +148,12 @@ class Settings(Declared):
         *(GATE, (), parsing.ports, "N"),
         "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU.",
         page="leftovers.md#ports",
+    )
+    expect: tuple[tuple[str, str, str], ...] = option(
+        *(GATE, (), expectation_list, "LIST"),
+        "Fail the gate unless the machine is as the job needs: "
+        "`driver>=570`, `gpus=8`, `model=H100`, `disk-free>=2TiB`.",
+        page="gate.md#expectations",
     )
 
     probe: str = option(
@@ -231,6 +244,11 @@ class Settings(Declared):
     remote_python: str = option(FLEET, "python3", str, "PATH", "The Python to use on the hosts.")
 
     warn_only: bool = flag(REPORTS, "Report, but exit 0, as when rolling the tool out. Leftovers are still ended.")
+    unfit_exit: int = option(
+        *(REPORTS, 1, parsing.exit_status, "N"),
+        "The exit status of a gate that fails, so that a CI system can retry the job on another runner.",
+        page="other-ci.md#retrying-on-another-runner",
+    )
     junit: str = option(REPORTS, "", str, "PATH", "Write a JUnit XML report.", page="reports.md#junit")
     json: str = option(REPORTS, "", str, "PATH", "Write a JSON report.", page="reports.md#json")
     metrics: str = path(REPORTS, "Write a Prometheus textfile.", page="metrics.md")

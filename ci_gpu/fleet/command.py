@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from ci_gpu.config.commands import Command
 from ci_gpu.config.settings import Settings
-from ci_gpu.fleet import caller, hosts, payload, ssh
+from ci_gpu.fleet import caller, differences, hosts, identity, payload, ssh
 from ci_gpu.fleet.answers import report_of
 from ci_gpu.gate.verdict import decide
+from ci_gpu.host import disk
 from ci_gpu.model.findings import Code, Finding, Level, Status, worst
 from ci_gpu.model.report import Report, Stage, sanitised
 from ci_gpu.report import text
@@ -27,13 +29,13 @@ def check(command: Command, settings: Settings) -> Report:
     if settings.after_job or (settings.burn and command.may_burn_after_gate):
         raise UsageError("--burn and --after-job work on this host only")
     names = hosts.read(settings.hosts, settings.hosts_file)
-    needed = settings.min_hosts or len(names)
-    if needed > len(names):
+    if (needed := settings.min_hosts or 0) > len(names):
         raise UsageError(f"--min-hosts asks for {needed} hosts, but the list has {len(names)}")
     if not (program := shutil.which("ssh") or programs.find("ssh")):
         raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
     exchanges, began, cancelled = {name: ssh.Exchange() for name in names}, time.monotonic(), False
     waits = settings.longest_cleaning * command.ends_leftovers + settings.longest_probe * command.probes
+    waits += disk.TIMEOUT * bool(settings.expect)
     try:
         with cancelling.cancellable(), closing(Progress()) as progress:
             request = ssh.RemoteRequest(
@@ -46,7 +48,7 @@ def check(command: Command, settings: Settings) -> Report:
     except cancelling.Cancelled:
         cancelled = True
     reports = [report_of(name, exchanges.pop(name), command.name) for name in names]
-    report = _combine(command, reports, needed, cancelled, settings.warn_only).adding(_left_out(command, settings))
+    report = _combine(command, reports, settings, cancelled).adding(_left_out(command, settings))
     done: Report = sanitised(report._replace(seconds=round(time.monotonic() - began, 3)))
     return done._replace(hosts=tuple(reports))
 
@@ -64,16 +66,26 @@ def _left_out(command: Command, settings: Settings) -> list[Finding]:
     ]
 
 
-def _combine(command: Command, reports: Sequence[Report], needed: int, cancelled: bool, warn_only: bool) -> Report:
-    fit, killed = [report.host for report in reports if report.ok], sum(report.killed for report in reports)
+def _combine(command: Command, reports: Sequence[Report], settings: Settings, cancelled: bool) -> Report:
+    """A host with several names counts once, under the first, and is fit only if it is so under each."""
+    distinct = identity.by_host(reports)
+    fit = [host[0].host for host in distinct if all(report.ok for report in host)]
+    needed, killed = settings.min_hosts or len(distinct), sum(report.killed for report in reports)
     verdict = decide(
         passed=len(fit) >= needed,
         degraded=any(report.status in (Status.FAILED, Status.DEGRADED) for report in reports),
         ended_something=any(report.killed or report.status is Status.CLEANED for report in reports),
         cancelled=cancelled,
-        may_fail=command.gates and not warn_only,
+        may_fail=command.gates and not settings.warn_only,
+        unfit_exit=settings.unfit_exit,
     )
-    sentences = ["Cancelled."] * cancelled + [text.how_many_are_fit(len(fit), len(reports), "host")]
+    remarks: dict[str, list[Finding]] = defaultdict(list)
+    level = Level.ERROR if len(distinct) < needed else Level.WARNING
+    for finding in (*_named_twice(distinct, level), *differences.findings([host[0] for host in distinct])):
+        remarks[finding.host].append(finding)
+    sentences = ["Cancelled."] * cancelled
+    sentences += [f"The job needs {needed} hosts, but has only {len(distinct)}."] * (len(distinct) < needed)
+    sentences += [text.how_many_are_fit(len(fit), len(distinct), "host")]
     sentences += [f"Ended {text.count(killed, 'process')}."] if killed else []
     return Report(
         *(command.name, os.uname().nodename, verdict.status, worst(report.reason for report in reports)),
@@ -81,8 +93,15 @@ def _combine(command: Command, reports: Sequence[Report], needed: int, cancelled
         killed=killed,
         freed_mib=sum(report.freed_mib for report in reports),
         clean_hosts=tuple(fit),
-        stages=tuple(_stage(report, verdict.blocking_level) for report in reports),
+        stages=tuple(_stage(report.adding(remarks[report.host]), verdict.blocking_level) for report in reports),
     )
+
+
+def _named_twice(distinct: Sequence[Sequence[Report]], level: Level) -> Iterator[Finding]:
+    for first, *others in distinct:
+        message = f"It has the same GPUs as {first.host}, so the two count as one host."
+        remedy = "Take one name off the list, or correct its address."
+        yield from (Finding(Code.HOST_NAMED_TWICE, "name", level, message, remedy, host=each.host) for each in others)
 
 
 def _stage(report: Report, blocking_level: Level) -> Stage:

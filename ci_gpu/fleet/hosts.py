@@ -20,8 +20,8 @@ def read(given: Iterable[str], path: str) -> list[str]:
     texts = [("the list of hosts", text) for text in given] + list(_lines(path) if path else ())
     hosts: dict[str, str] = {}
     for source, text in texts:
-        for pattern in _patterns(text):
-            for host in _expand(pattern, source):
+        for number, pattern in enumerate(_patterns(text), 1):
+            for host in _expand(pattern, f"entry {number} in {source}"):
                 known = hosts.setdefault(host.rpartition("@")[2].lower(), host)
                 if "@" in known and "@" in host and known.partition("@")[0] != host.partition("@")[0]:
                     raise UsageError(
@@ -56,17 +56,23 @@ def _patterns(text: str) -> list[str]:
 
 
 def _expand(pattern: str, source: str) -> list[str]:
-    """Gives the hosts that a name or a range stands for. Raises UsageError, which names `source`, for anything else."""
+    """Gives the hosts that a name or a range stands for.
+
+    Anything else raises UsageError, which gives its place, `source`, and never its text: that may be a password.
+    """
     plain = re.sub(r"\[[0-9]{1,9}(?:[-,/][0-9]{1,9})*\]", "0", pattern)
     if not re.fullmatch(f"{_USER}(?:{_NAME}|{_IPV6})", plain, re.ASCII):
-        hint = " Put ports and the like in your ssh config, and slots as slots=N." * bool(re.search(r":\d+$|=", plain))
-        raise UsageError(f"{source} has {pattern!r}, which is not a host, user@host or a range like gpu[01-08].{hint}")
+        hint = " Log in with a key, put ports and the like in your ssh config, and write slots as slots=N."
+        raise UsageError(
+            f"{source} is not a host, user@host or a range like gpu[01-08]. It is not shown, in case it is a secret."
+            + hint * bool(re.search("[:=]", plain))
+        )
     if plain.rpartition("@")[2].isdigit():  # ssh would take 8 for the address 0.0.0.8
-        raise UsageError(f"{source} has the number {pattern}, which is no host. Write slots as slots=N.")
+        raise UsageError(f"{source} is a number, and no host. Write slots as slots=N.")
     spans = (re.findall(r"(\d+)(?:-(\d+))?", span) for span in re.findall(r"\[(.*?)\]", pattern))
     if math.prod(sum(abs(int(b or a) - int(a)) + 1 for a, b in span) for span in spans) > MOST_HOSTS:
-        raise UsageError(f"{source} has {pattern}, which is more than {MOST_HOSTS} hosts")
+        raise UsageError(f"{source} is more than {MOST_HOSTS} hosts")
     try:
         return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP)) if "[" in pattern else [pattern]
-    except NodeSetException as error:
-        raise UsageError(f"{source} has {pattern}, which is not a valid range: {error}") from None
+    except NodeSetException:
+        raise UsageError(f"{source} is not a valid range: write it upwards, with like padding, as in [01-10]") from None

@@ -24,13 +24,15 @@ class Verdict(NamedTuple):
     @property
     def blocking_level(self) -> Level:
         """The level of a finding that stands in the job's way. It is an error only if it fails the command."""
-        return Level.ERROR if self.exit_status == 1 else Level.WARNING
+        return Level.WARNING if self.exit_status in (0, CANCELLED_EXIT_STATUS) else Level.ERROR
 
 
-def decide(*, passed: bool, degraded: bool, ended_something: bool, cancelled: bool, may_fail: bool) -> Verdict:
+def decide(
+    *, passed: bool, degraded: bool, ended_something: bool, cancelled: bool, may_fail: bool, unfit_exit: int
+) -> Verdict:
     """`degraded` says that a GPU or a host was dropped, and `may_fail` that not passing is to fail the command."""
     if cancelled:
         return Verdict(Status.FAILED, CANCELLED_EXIT_STATUS)
     if not passed:
-        return Verdict(Status.FAILED, int(may_fail))
+        return Verdict(Status.FAILED, unfit_exit if may_fail else 0)
     return Verdict(Status.DEGRADED if degraded else Status.CLEANED if ended_something else Status.CLEAN, 0)

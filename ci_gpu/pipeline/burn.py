@@ -22,7 +22,8 @@ def burn(session: Session, assessment: Assessment | None) -> None:
     """Burns the fit GPUs. Without an `assessment`, it runs only the self-test on the CPU."""
     settings, state = session.settings, session.state
     alone = state.command.only_burns
-    if not alone and (settings.dry_run or not (assessment and assessment.enough and not assessment.taken_ports)):
+    passed = assessment and assessment.enough and not (assessment.taken_ports or state.unmet)
+    if not alone and (settings.dry_run or not passed):
         return
     statuses = [] if settings.cpu or not assessment else assessment.statuses if alone else assessment.fit
     results = [BurnResult(None)] if settings.cpu else [BurnResult(status.gpu) for status in statuses]

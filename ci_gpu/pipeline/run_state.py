@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.burn.result import BurnResult
 from ci_gpu.config.commands import BURN, Command
@@ -13,6 +13,9 @@ from ci_gpu.model.findings import Finding, Reason
 from ci_gpu.model.gpu import Copy
 from ci_gpu.model.process import Segment
 from ci_gpu.vendors.checks import CheckResult
+
+if TYPE_CHECKING:
+    from ci_gpu.gate.expectations import Comparison
 
 BY_ENGINE = "its engine"  # in place of a signal's name
 
@@ -93,11 +96,17 @@ class RunState:
         self.was_reset: set[str] = set()
         self.remedy: Remedy | None = None
         self.burned: Burned | None = None
+        self.comparisons: list[Comparison] = []  # with --expect
 
     @property
     def final(self) -> Assessment | None:
         """The last assessment, or after a burn the one in which the GPUs that failed it are no longer fit."""
         return self.burned.assessment if self.burned else self.last
+
+    @property
+    def unmet(self) -> list[str]:
+        """The expectations that do not hold."""
+        return [str(each.expectation) for each in self.comparisons if not each.is_met]
 
     @property
     def killed(self) -> int:

@@ -43,6 +43,10 @@ def run(command: Command, settings: Settings, environ: Mapping[str, str], node: 
                     assessment = STEPS[stage](session, assessment) if stage in STEPS else assessment
                     if stage == command.stages[-1] and node.is_real:
                         shared_memory.tidy(session, assessment, may_delete=command.ends_leftovers)
+                    if stage == PREFLIGHT and settings.expect:
+                        from ci_gpu.pipeline.expectations import check_expectations
+
+                        check_expectations(session, assessment)
                 state.seconds[stage] = time.monotonic() - state.began - sum(state.seconds.values())
     except Cancelled:
         state.cancelled = True

@@ -35,6 +35,7 @@ def verdict_on(
         ended_something=bool(state.killed or state.containers_ended),
         cancelled=state.cancelled,
         may_fail=state.command.gates and not is_tolerated,
+        unfit_exit=settings.unfit_exit,
     )._replace(
         reason=_reason(state, assessment, settings),
         lasting_faults=lasting_faults,
@@ -47,7 +48,7 @@ def verdict_on(
 
 def _passed(state: RunState, settings: Settings) -> bool:
     assessment, results = state.final, state.burned.results if state.burned else ()
-    if not state.finished or any(result.failures for result in results if not result.gpu):
+    if not state.finished or state.unmet or any(result.failures for result in results if not result.gpu):
         return False
     if not assessment:  # it was the self-test on the CPU
         return bool(results)

@@ -61,6 +61,8 @@ def _headline(report: Report, state: RunState, verdict: Verdict) -> str:
         sentences.append("The job could not be confined to the fit GPUs.")
     if ports := [str(port) for port in sorted(state.final.taken_ports)]:
         sentences.append(f"Ports {text.some(ports)} are taken." if ports[1:] else f"Port {ports[0]} is taken.")
+    if state.unmet:
+        sentences.append(f"The machine does not meet {text.some(state.unmet)}.")
     if 0 < selected < needed:
         sentences.append(f"The job needs {needed} GPUs, but has only {selected}.")
     sentences.append(text.how_many_are_fit(len(report.clean_gpus), selected, "GPU"))

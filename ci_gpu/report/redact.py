@@ -21,6 +21,7 @@ _SHAPES = (
     r"()\b[0-9a-f]{32,}\b",
     r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*",
     r"(://)[^\s/]*(?::\S*)?(?=@)",
+    r"((?<![^\s(=,'])[\w.-]{1,64}:)(?!//)\S{1,256}(?=@(?!sha256:))",  # user:password@host
     r"(://hooks\.[\w.]+/|/api/webhooks/)\S+",
     r"(?i)(\b(?:bearer|basic)\s+)\S+",
     rf"""{_SECRET_NAME.replace("(?i)", "(?i)(")}["']?\s*[=:]\s*(?:token\s+)?)(?:"[^"]*"|'[^']*'|\S+)""",

@@ -29,6 +29,10 @@ class Findings:
         self.burns: tuple[BurnRow, ...] = ()
         if names and state.first and state.last:
             self._node(state.first, state.last, names)
+        if state.comparisons:
+            from ci_gpu.report.findings.expectations import finding
+
+            self._by_stage[state.command.stages[-1]] += (finding(each, self._level) for each in state.comparisons)
         if BURN in state.seconds:
             self._burn()
         self._by_stage[state.stages[0]] += dict.fromkeys(state.problems)
@@ -64,7 +68,7 @@ class Findings:
             self._by_stage[BURN] += burn_findings.findings(burned, self._settings.all_reduce, self._level)
             self.burns = tuple(map(burn_findings.row, burned.results))
         else:
-            why = "This is a dry run." if self._settings.dry_run else "The gate found too few fit GPUs."
+            why = "This is a dry run." if self._settings.dry_run else "The gate did not pass."
             self._by_stage[BURN].append(Finding(Code.BURN_SKIPPED, "not run", Level.SKIPPED, why))
 
 
