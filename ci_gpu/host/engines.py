@@ -150,6 +150,13 @@ class Disposal(NamedTuple):
     complaint: str = ""
 
 
+def _nameless(complaint: str, container: Container) -> str:
+    """Puts the container's id in place of its name and image, which may give away another repository's."""
+    for name in filter(None, (container.image, container.name)):
+        complaint = re.sub(rf"""(?<![^\s"'/(]){re.escape(name)}(?![\w-])""", container.id[:12], complaint)
+    return complaint
+
+
 def begin_disposal(
     container: Container, grace: float, wait: float, for_good: bool, remove: bool
 ) -> Callable[[], Disposal | None]:
@@ -171,7 +178,7 @@ def begin_disposal(
             # An old Podman cannot update the policy, and has no daemon to restart.
             may_fail = verb == "update" or "o such container" in result.complaint
             if result.code is None or (result.code and not may_fail):
-                complaints.append(f"`{verb}` failed: {result.complaint}")
+                complaints.append(f"`{verb}` failed: {_nameless(result.complaint, container)}")
                 break
             done.append(verb)
 

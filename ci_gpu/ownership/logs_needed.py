@@ -21,7 +21,7 @@ def moments_by_runner(table: ProcessTable) -> dict[int, set[int]]:
     for runner in runners:
         moments = {each.started for each in strays if each.cgroup == runner.cgroup or in_su_session(each)}
         for container in table.containers.values():
-            if _may_be_from(runner, container):
+            if may_be_from(runner, container):
                 visits = (visitor.started for visitor in container_use.visitors(container, table))
                 moments.update((container.created, container.started, *visits))
         if moments:
@@ -29,7 +29,8 @@ def moments_by_runner(table: ProcessTable) -> dict[int, set[int]]:
     return found
 
 
-def _may_be_from(runner: Process, container: Container) -> bool:
+def may_be_from(runner: Process, container: Container) -> bool:
+    """Says whether the container has any mark that a job of this runner may have given it."""
     has_label = any(system.made(runner, container) for system in SYSTEMS)
     has_network = any(network.startswith(_NETWORKS) for network in container.networks)
     has_id = any(system.job_id(container.env) for system in SYSTEMS)

@@ -17,9 +17,9 @@ def test_the_action_and_the_manual_have_the_options_as_they_are_declared():
     assert set(re.findall(r"^\| `--([a-z-]+)", DOCS, re.MULTILINE)) >= OPTIONS
 
 
-def test_each_option_is_an_input_without_a_default():
+def test_each_option_is_an_input_and_only_the_hosts_have_a_default():
     assert set(ACTION["inputs"]) == {"command", "github-token", *OPTIONS}
-    assert [name for name in OPTIONS if "default" in ACTION["inputs"][name]] == []
+    assert {name for name in OPTIONS if "default" in ACTION["inputs"][name]} == {"hosts", "hosts-file"}
 
 
 def test_each_input_reaches_the_step():

@@ -58,3 +58,15 @@ def test_the_tool_is_the_process_that_the_runner_signals(runner):
 def test_python_may_be_a_name_on_the_path(runner, tmp_path):
     script(tmp_path / "bin/python3.x", f'exec "{sys.executable}" "$@"')
     assert runner.run({"python": "python3.x"}, PATH=tmp_path / "bin").seen["python"] == sys.executable
+
+
+@pytest.mark.parametrize("inputs", [{"hosts": ""}, {"hosts-file": " "}, {"hosts": "\n", "command": "clean"}])
+def test_an_empty_list_of_hosts_is_not_this_runner(runner, inputs):
+    step = runner.run(inputs)
+    assert (step.returncode, runner.outputs.read_text()) == (2, "status=failed\n")
+    assert '"hosts" or "hosts-file" is empty' in step.log
+
+
+def test_an_empty_hosts_is_fine_where_something_else_names_hosts(runner):
+    assert runner.run({"hosts": "", "hosts-file": "list"}).seen["environ"]["GPU_HYGIENE_HOSTS_FILE"] == "list"
+    assert runner.run({"hosts": ""}, GPU_HYGIENE_HOSTS="gpu01").seen["environ"]["GPU_HYGIENE_HOSTS"] == "gpu01"

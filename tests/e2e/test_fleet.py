@@ -269,3 +269,42 @@ def test_another_heads_ranks_are_not_taken_for_a_gone_runners(node, gpu, sudoers
     node.tick()
     node.login(CI).tool("clean gpu01 --sudo", env={"RUNNER_NAME": "head", "GITHUB_RUN_ID": "55"} if in_a_job else {})
     assert (detached.alive, contained.alive, local.alive) == (True, True, False)
+
+
+def test_a_host_under_two_names_counts_once(node, gpus, runner):
+    address = fleet(node, {"gpu01": ""})["gpu01"]
+    job = runner.job()
+    step = job.tool(f"preflight gpu01 {address}")
+    assert_fit(step)
+    assert (step.outputs["clean-hosts"], f"{address}: It has the same GPUs as gpu01" in alerts(step)) == ("gpu01", True)
+    step = job.tool(f"preflight gpu01 {address} --min-hosts 2")
+    assert_unfit(step)
+    assert "needs 2 hosts, but has only 1" in step.log
+
+
+def test_the_odd_driver_is_a_warning_until_it_is_expected(node, gpu, runner):
+    addresses = fleet(node, {"gpu01": "", "gpu02": "", "gpu03": ""})
+    node.driver.answer(f"SystemGetDriverVersion@{addresses['gpu02']}", "535.261.03")
+    job = runner.job()
+    step = job.tool("preflight 'gpu[01-03]'")
+    assert_fit(step)
+    assert "gpu02: It differs from the rest: it has driver 535.261.03, and 2 other hosts have" in alerts(step)
+    step = job.tool(f"preflight 'gpu[01-03]' --expect 'driver>=570, disk-free>1KiB' --unfit-exit 75 {REPORTS}")
+    assert (step.code, failed_hosts(step)) == (75, ["gpu02"])
+    assert "but the driver is 535.261.03" in step.annotations("error")[0]
+
+
+@pytest.mark.parametrize("words", ["preflight ci:hunter2@gpu01", "run --hosts gpu01 ci:hunter2@gpu02"])
+def test_a_password_among_the_hosts_is_not_echoed(runner, words):
+    step = runner.job().tool(words)
+    assert (step.code, "hunter2" in step.written) == (2, False)
+
+
+def test_a_hosts_containers_are_named_only_to_their_own_repository(node, gpu, runner, docker):
+    fleet(node, {"gpu01": ""})
+    for name, repository in (("secret-ci", "octo/secret"), ("our-ci", "octo/trainer")):
+        old = runner.job(repository=repository)
+        docker.run(old, name, "-v $GITHUB_WORKSPACE:/src", gpu=gpu, mib=3000)
+        old.exit()
+    step = runner.job().tool(f"status gpu01 --debug {REPORTS}")
+    assert ("our-ci" in step.log, "secret" in step.written) == (True, False)

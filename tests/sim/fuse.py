@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from .process import Process
 
-GETATTR, OPEN, READ, RELEASE, FLUSH, INIT = 3, 14, 15, 18, 25, 26
+GETATTR, OPEN, READ, STATFS, RELEASE, FLUSH, INIT = 3, 14, 15, 17, 18, 25, 26
 MODE = stat.S_IFREG | 0o444
 
 
@@ -36,27 +36,41 @@ def failing(node, path: str, error: int) -> str:
     return path
 
 
+@contextlib.contextmanager
+def dead_mount(node, folder: str) -> Iterator[None]:
+    """A folder that can be entered, and never says how full it is, like a network mount whose server has gone."""
+    device, mode = os.open("/dev/fuse", os.O_RDWR), stat.S_IFDIR | 0o755
+    _cover(node.init, folder, device, mode)
+    threading.Thread(target=_refuse_reads, args=(device, errno.EIO, mode), daemon=True).start()
+    try:
+        yield
+    finally:
+        node.init.step(f"umount --force --lazy {folder}")
+
+
 def mend(node, paths: list[str]) -> None:
     assert node.init.step(f"umount --lazy {' '.join(paths)}").code == 0
 
 
-def _cover(init: Process, path: str, device: int) -> None:
+def _cover(init: Process, path: str, device: int, mode: int = MODE) -> None:
     theirs = init.call("take", fds=[device])
-    init.mount("covered", path, "fuse", options=f"fd={theirs},rootmode={MODE:o},user_id=0,group_id=0,allow_other")
+    init.mount("covered", path, "fuse", options=f"fd={theirs},rootmode={mode:o},user_id=0,group_id=0,allow_other")
     init.call("close", theirs)  # so that closing ours frees everyone
 
 
-def _refuse_reads(device: int, error: int) -> None:
+def _refuse_reads(device: int, error: int, mode: int = MODE) -> None:
     """Serves the file until it is unmounted. The replies are laid out as in linux/fuse.h."""
     replies = {
         INIT: struct.pack("2I12xI", 7, 22, 4096),
-        GETATTR: struct.pack("16x2Q44x2I20x", 1, 4096, MODE, 1),
+        GETATTR: struct.pack("16x2Q44x2I20x", 1, 4096, mode, 1),
         OPEN: struct.pack("8xI4x", 1),  # direct I/O, so that the reader gets our errno
         **dict.fromkeys((FLUSH, RELEASE), b""),
     }
     with open(device, "rb+", 0) as line, contextlib.suppress(OSError):
         while True:
             request, serial = struct.unpack_from("4xIQ", line.read(1 << 17))
+            if request == STATFS and stat.S_ISDIR(mode):
+                continue
             status = error if request == READ else 0 if request in replies else errno.ENOSYS
             reply = replies.get(request, b"")
             line.write(struct.pack("IiQ", 16 + len(reply), -status, serial) + reply)

@@ -1,8 +1,10 @@
 /* A stand-in libnvidia-ml.so.1 that knows only each call's shape. The answers are files that nvidia.py writes:
  * /sim/nvml/HANDLE/FUNCTION[.ARGUMENT][@PID_NAMESPACE] holds a status, then the bytes to hand back.
+ * Over ssh, a file that ends in @ADDRESS comes first, so that each of a fleet's hosts can have its own answers.
  * To add a call, add a line at the bottom, and give it an answer with `gpu.answer()`. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,14 +24,16 @@ static int load(const char *path) {
 }
 
 static int ask(Handle handle, const char *function, long argument) {
-    char plain[200], local[240], fault[240], any_fault[200];
+    char plain[200], local[240], fault[240], any_fault[200], remote[280], address[64] = "";
     struct stat namespace = {0};
     stat("/proc/self/ns/pid", &namespace);
     sprintf(plain, argument < 0 ? "/sim/nvml/%lu/%s" : "/sim/nvml/%lu/%s.%ld", handle, function, argument);
     sprintf(local, "%s@%lu", plain, (unsigned long)namespace.st_ino);
+    if (getenv("SSH_CONNECTION")) sscanf(getenv("SSH_CONNECTION"), "%*s %*s %63s", address);
+    sprintf(remote, "%s@%s", plain, address);
     sprintf(fault, "%s!", plain);
     sprintf(any_fault, "/sim/nvml/%lu/!", handle);
-    if (!(load(fault) || load(any_fault) || load(local) || load(plain))) return NOT_SUPPORTED;
+    if (!(load(fault) || load(any_fault) || load(remote) || load(local) || load(plain))) return NOT_SUPPORTED;
     if (reply.status != HANG) return reply.status;
     open("/sim/nvml/lock", O_RDWR); /* state D, where a test has jammed it */
     for (;;) pause();

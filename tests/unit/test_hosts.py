@@ -60,3 +60,17 @@ def test_a_finished_ssh_does_not_close_a_descriptor_that_is_anothers_by_then():
     del task, worker
     gc.collect()
     assert [os.close(each) for each in ours] == [None] * 9
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("ci:hunter2@gpu01", "ci:hunter2#x@gpu01", "ssh://ci:hunter2@gpu01", "gpu01 ansible_password=hunter2"),
+        *("gpu01 hunter2!", "gpu01 ci 20252025", "gpu01 hunter2[9-1]"),
+    ],
+)
+def test_an_error_gives_the_place_and_not_what_may_be_a_password(tmp_path, line):
+    (tmp_path / "hosts").write_text(f"head\n{line}")
+    with pytest.raises(UsageError, match=r"entry \d in line 2 of --hosts-file") as refusal:
+        hosts.read([], str(tmp_path / "hosts"))
+    assert not re.search("hunter2|2025", str(refusal.value))

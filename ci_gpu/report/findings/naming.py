@@ -6,7 +6,9 @@ from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.model.process import TICKS, Container, Process
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.model.report import ProcessRow
+from ci_gpu.ownership.ci import is_from_ci
 from ci_gpu.ownership.evidence import Judgement, Kind
+from ci_gpu.ownership.logs_needed import may_be_from
 from ci_gpu.report import redact, text
 from ci_gpu.report.findings import evidence
 
@@ -54,7 +56,7 @@ class Names:
 
     def container_row(self, holder: ContainerHolder, fate: str) -> ProcessRow:
         """A container has the PID, parent, user and state of its shim, if it has one."""
-        container, shown = holder.container, self._may_name(holder.judgement)
+        container, shown = holder.container, self._may_name(holder.container, holder.judgement)
         shim = next(filter(None, map(self._table.by_pid.get, container.shims)), Process(0, 0, 0, "", state=""))
         return self._row(holder.judgement, shim, 0, fate)._replace(
             age_seconds=self._age(container.started),
@@ -80,7 +82,7 @@ class Names:
         if isinstance(holder, ContainerHolder):
             container, brief_id = holder.container, holder.container.id[:12]
             named = f"{container.name} ({_image(container)}, {brief_id})"
-            return f"container {named if self._may_name(holder.judgement) else brief_id}"
+            return f"container {named if self._may_name(container, holder.judgement) else brief_id}"
         process, place = holder.process, self._place(holder)
         command = text.shorten(redact.command(process.argv, process.name, self._full), 200)
         return f"{command} (pid {process.pid}{place and f', in {place}'})"
@@ -95,12 +97,18 @@ class Names:
         return process.container_id and f"container {process.container_id[:12]}"
 
     def _described(self, container: Container, judgement: Judgement) -> str:
-        named = container.engine and self._may_name(judgement)
+        named = container.engine and self._may_name(container, judgement)
         return f"container {container.id[:12]}" + (f" {container.name} of {_image(container)}" if named else "")
 
-    def _may_name(self, judgement: Judgement) -> bool:
-        """A container's name and image would give away another repository's."""
-        return self._full or not judgement.link or judgement.link.same_project
+    def _may_name(self, container: Container, judgement: Judgement) -> bool:
+        """A container's name and image would give away another repository's. A job that has no link may be one's."""
+        if self._full:
+            return True
+        if judgement.link or judgement.own:
+            return not judgement.link or judgement.link.same_project
+        runners = (process for process in self._table if process.registration)
+        is_marked = is_from_ci(container.env) or any(may_be_from(runner, container) for runner in runners)
+        return not is_marked and judgement.kind not in (Kind.LIVE, Kind.LEFTOVER, Kind.IN_DOUBT)
 
     def _age(self, started: int) -> int:
         return max(self._now - started, 0) // TICKS
