@@ -38,7 +38,8 @@ def remote_processes(job):
     return job.step("grep -lsa -e 'exec(sy[s]' /proc/[0-9]*/cmdline || :").log.split()
 
 
-def test_each_host_is_judged_alone(node, gpus, runner):
+def test_each_host_is_judged_alone(node, runner):
+    gpus = node.nvidia(2)
     fleet(node, {"gpu01": with_gpu(0), "gpu02": with_gpu(1), "gpu03": with_gpu(0), "gpu04": with_gpu(0)})
     job = runner.job()
     assert_fit(job.tool("preflight 'gpu[01-03]' ci@gpu04"))
