@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.e2e.checks import NO_WAIT, REPORTS, alerts, assert_fit, assert_unfit, junit_failures
+from tests.sim import CHECKOUT
 from tests.sim.fuse import dead_mount, why_no_fuse
 from tests.sim.nvidia import GPU_IS_LOST, VERSION
 
@@ -58,4 +59,4 @@ def test_unfit_exit_changes_nothing_but_the_status_of_a_failure(gpu, runner):
     assert (step.code, bool(step.annotations("error")), bool(junit_failures(step))) == (75, True, True)
     assert [job.tool(f"{words} --unfit-exit 75").code for words in ("status", "preflight --warn-only")] == [0, 0]
     program = "import ci_gpu; exit(ci_gpu.preflight(unfit_exit=75, expect=['gpus=1', 'driver>1']).exit_status)"
-    assert job.step(shlex.join([sys.executable, "-c", program])).code == 75
+    assert job.step(shlex.join([sys.executable, "-c", program]), env={"PYTHONPATH": str(CHECKOUT)}).code == 75
