@@ -25,7 +25,7 @@ class Expectation(NamedTuple):
     value: str
 
     def __str__(self) -> str:
-        return "".join(self)
+        return f"{self.subject}{self.sign}{self.value}"
 
 
 def parse(text: str) -> tuple[Expectation, ...]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from .process import Process
 
-GETATTR, OPEN, READ, STATFS, RELEASE, FLUSH, INIT = 3, 14, 15, 17, 18, 25, 26
+LOOKUP, GETATTR, OPEN, READ, STATFS, RELEASE, FLUSH, INIT, OPENDIR = 1, 3, 14, 15, 17, 18, 25, 26, 27
 MODE = stat.S_IFREG | 0o444
 
 
@@ -66,12 +66,12 @@ def _refuse_reads(device: int, error: int, mode: int = MODE) -> None:
         OPEN: struct.pack("8xI4x", 1),  # direct I/O, so that the reader gets our errno
         **dict.fromkeys((FLUSH, RELEASE), b""),
     }
-    refusal = errno.ENOENT if stat.S_ISDIR(mode) else errno.ENOSYS  # a folder has nothing in it
+    errors = {READ: error, LOOKUP: errno.ENOENT, OPENDIR: errno.ENOENT}  # a folder has nothing in it
     with open(device, "rb+", 0) as line, contextlib.suppress(OSError):
         while True:
             request, serial = struct.unpack_from("4xIQ", line.read(1 << 17))
             if request == STATFS and stat.S_ISDIR(mode):
                 continue
-            status = error if request == READ else 0 if request in replies else refusal
+            status = errors.get(request, 0 if request in replies else errno.ENOSYS)
             reply = replies.get(request, b"")
             line.write(struct.pack("IiQ", 16 + len(reply), -status, serial) + reply)
