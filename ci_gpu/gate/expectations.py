@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ci_gpu.config.expectations import DISK_FREE, DRIVER, GPUS, Expectation, disk_bytes
 from ci_gpu.gate.assessment import Assessment
-from ci_gpu.host.disk import Disk
+from ci_gpu.model.disk import Disk
 from ci_gpu.model.gpu import Gpu, Unread
 
 _COMPARE = {

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import os
 from contextlib import closing
-from typing import NamedTuple
 
+from ci_gpu.model.disk import Disk
 from ci_gpu.model.gpu import Unread
 from ci_gpu.util.worker import Worker, WorkerDiedError
 
 TIMEOUT = 5.0  # seconds
-
-
-class Disk(NamedTuple):
-    """The file system that a folder is on. Sizes are in bytes."""
-
-    folder: str
-    free: int  # for users other than root
-    total: int
 
 
 def of_working_folder() -> Disk | Unread:

@@ -7,7 +7,7 @@ import pytest
 from ci_gpu.config import parsing
 from ci_gpu.config.expectations import parse
 from ci_gpu.gate.expectations import compare
-from ci_gpu.host.disk import Disk
+from ci_gpu.model.disk import Disk
 from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory, Unread
 
 H100 = Gpu(NVIDIA, 0, model="NVIDIA H100 80GB HBM3", driver="570.86.15")

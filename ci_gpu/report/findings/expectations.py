@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ci_gpu.config.expectations import DISK_FREE, DRIVER, GPUS, MODEL
 from ci_gpu.gate.expectations import Comparison
-from ci_gpu.host.disk import Disk
+from ci_gpu.model.disk import Disk
 from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.gpu import Unread
 from ci_gpu.report import text
