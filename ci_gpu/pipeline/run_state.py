@@ -15,6 +15,7 @@ from ci_gpu.model.process import Segment
 from ci_gpu.vendors.checks import CheckResult
 
 if TYPE_CHECKING:
+    from ci_gpu.gate.expectations import Comparison
     from ci_gpu.model.incident import Aftermath
 
 BY_ENGINE = "its engine"  # in place of a signal's name
@@ -90,11 +91,17 @@ class RunState:
         self.aftermath: Aftermath | None = None
         self.remedies: list[Finding] = []
         self.burned: Burned | None = None
+        self.comparisons: list[Comparison] = []  # with --expect
 
     @property
     def final(self) -> Assessment | None:
         """The last assessment, or after a burn the one in which the GPUs that failed it are no longer fit."""
         return self.burned.assessment if self.burned else self.last
+
+    @property
+    def unmet(self) -> list[str]:
+        """The expectations that do not hold."""
+        return [str(each.expectation) for each in self.comparisons if not each.is_met]
 
     @property
     def killed(self) -> int:
