@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from contextlib import closing, suppress
 from functools import partial
 
 from ci_gpu.commands import slurm_script
-from ci_gpu.config.commands import Command
+from ci_gpu.config.commands import IN_HOOK, Command
 from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials
 from ci_gpu.config.options import as_text
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import after_job
 from ci_gpu.model.report import Report
 from ci_gpu.pipeline import stages
 from ci_gpu.pipeline.node import ThisHost
@@ -57,12 +58,19 @@ def check(
     if command.restores and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     settings = settings if command.only_burns else slurm_script.adapted(settings, environ)
+    if after_job.only_cleans_up(command, settings):  # no job is waiting for a neighbour's GPU
+        settings = settings.replacing(wait_busy=0)
+    jobs_environ: Mapping[str, str] = environ
+    if IN_HOOK in environ and command.gates and settings.may_drop_gpus and settings.runner_dir:
+        from ci_gpu.commands import job_hook
+
+        settings, jobs_environ = job_hook.within_jobs_mask(settings, environ)
     with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
         if prefetch:  # these imports happen while the drivers and /proc are being read
             node.begin_scan()
             publish.import_formats(settings, environ)
-        state = stages.run(command, settings, environ, node, progress)
-    report = compose(state, verdict_on(state, settings, environ, export), settings, os.uname().nodename)
+        state = stages.run(command, settings, jobs_environ, node, progress)
+    report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
     may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
     if may_react and (command.quarantines or command.restores) and state.finished and state.last:
         from ci_gpu.runner.reactions import Reactions

@@ -8,6 +8,7 @@ from ci_gpu.config import groups
 from ci_gpu.config.groups import ENDING, FLEET, GATE, GPUS, OWNERSHIP, PROBE, REACTIONS, REPORTS, Group
 
 FORENSICS, KILL, VERIFY, PREFLIGHT, BURN = "forensics", "kill", "verify", "preflight", "burn"
+IN_HOOK = "GPU_HYGIENE_IN_HOOK"  # the scripts of a runner's hooks set this variable
 
 
 class Command(NamedTuple):

@@ -65,6 +65,9 @@ class Declared:
         """The values that are not mere defaults, by name."""
         return vars(self)
 
+    def replacing(self: D, **values: object) -> D:
+        return type(self)(**{**self.given, **values})
+
 
 def options_of(kind: type) -> list[Option]:
     return [each for base in reversed(kind.__mro__) for each in vars(base).values() if isinstance(each, Option)]

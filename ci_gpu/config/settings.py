@@ -247,6 +247,10 @@ class Settings(Declared):
         travels=True,
     )
 
+    # These are no options, but are set for a runner's job-started hook.
+    why_mask_is_kept = ""  # why no mask may be exported
+    needs_only_selected_gpus = False  # the workflow's mask may name fewer GPUs than --min-gpus
+
     # These are no options, but are set for Slurm's node scripts.
     fails_only_on_lasting_fault = False
     rechecks_after_command = True

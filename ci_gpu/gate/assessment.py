@@ -72,6 +72,7 @@ def judge(
     )
     # Dropping GPUs from an ambiguous selection could hand the job a neighbour's.
     needed = max(settings.min_gpus or 1, len(judged) if selection.ambiguous or not settings.min_gpus else 0)
+    needed = min(needed, len(judged) or 1) if settings.needs_only_selected_gpus else needed
     container_targets = selector.container_targets(holders, containers)
     targets = selector.targets(holders, container_targets)
     ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})

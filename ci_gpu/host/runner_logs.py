@@ -1,7 +1,7 @@
 """Reads from a runner's own logs when its jobs ran, and which they were.
 
 Each job has a log, `_diag/Worker_<date>-<time>-utc.log`, made at its start and last written at its end. A log may hold
-private text, so only the fields that name the job are kept.
+private text, so only the fields that name the job or its GPUs are kept.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ from ci_gpu.util.files import birth_time, list_or_empty
 
 TIMEOUT = 2.0  # seconds, for a dead network mount
 PAGE_BYTES = 8 << 20  # at this size the runner goes on in a new file
-TAIL_BYTES = 1 << 16
+TAIL_BYTES = CHUNK_BYTES = 1 << 16
+_MESSAGE, _NEXT_ENTRY = b"Job message:", re.compile(rb"\n\[\d{4}-")
 _NAME = re.compile(r"Worker_(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)(\d\d)-utc\.log", re.ASCII)
 _VARIABLES = ("run_id", "repository", "server_url", "workflow")
 
@@ -47,7 +48,7 @@ def _folder(runner: Process) -> str:
 
 def _jobs(folder: str, moments: Collection[int]) -> tuple[LoggedJob, ...]:
     """Reads the logs of the jobs that may have been running at `moments`, and of the latest job."""
-    names = [name for name in list_or_empty(folder) if _time_in(name) is not None]
+    names = _log_names(folder)
     starts = [ticks_at(_time_in(name) or 0) for name in names]
     # A name gives only the second, so the job at a moment may be the one before. The latest shows that there are logs.
     places = {bisect.bisect_right(starts, moment) - back for moment in moments for back in (1, 2)} | {len(names) - 1}
@@ -56,6 +57,16 @@ def _jobs(folder: str, moments: Collection[int]) -> tuple[LoggedJob, ...]:
         with suppress(OSError):
             jobs.append(_job(folder, names, place))
     return tuple(jobs)
+
+
+def latest_job_message(folder: str) -> str:
+    """Gives the message of the runner's latest job, or nothing if it has none. This may block."""
+    names = _log_names(folder)
+    return _message_of(folder, names, len(names) - 1) if names else ""
+
+
+def _log_names(folder: str) -> list[str]:
+    return [name for name in list_or_empty(folder) if name.startswith("Worker_") and _time_in(name) is not None]
 
 
 def _time_in(name: str) -> int | None:
@@ -67,16 +78,21 @@ def _time_in(name: str) -> int | None:
 
 
 def _job(folder: str, names: list[str], place: int) -> LoggedJob:
-    """Reads the job whose log is `names[place]`. A long job's message is in an earlier file."""
+    """Reads the job whose log is `names[place]`."""
     path, second = f"{folder}/{names[place]}", _time_in(names[place]) or 0
     # Unless the file's birth time says better, a job is taken to begin at the end of the second in its name.
     started = min(max(birth_time(path) or second + 1, second), second + 1)
     ended = _last_written(path)
-    message = _job_message(path)
+    return LoggedJob(ticks_at(started), ticks_at(ended), job_variables(_message_of(folder, names, place)))
+
+
+def _message_of(folder: str, names: list[str], place: int) -> str:
+    """Gives the message of the job whose log is `names[place]`. A long job's is in an earlier file."""
+    message = _job_message(f"{folder}/{names[place]}")
     while not message and place and os.stat(f"{folder}/{names[place - 1]}").st_size >= PAGE_BYTES:
         place -= 1
         message = _job_message(f"{folder}/{names[place]}")
-    return LoggedJob(ticks_at(started), ticks_at(ended), job_variables(message))
+    return message
 
 
 def _last_written(path: str) -> float:
@@ -99,21 +115,32 @@ def _open(path: str) -> BinaryIO:
 
 
 def _job_message(path: str) -> str:
+    """The message is near the top, so the log is read only as far as the entry after it."""
+    text, start, end = bytearray(), -1, None
     with _open(path) as log:
-        return (log.read(PAGE_BYTES) or b"").partition(b"Job message:")[2].decode(errors="replace")
+        while not end and len(text) < 2 * PAGE_BYTES and (chunk := log.read(CHUNK_BYTES)):
+            searched = max(len(text) - len(_MESSAGE), 0)
+            text += chunk
+            start = text.find(_MESSAGE, searched) if start < 0 else start
+            end = _NEXT_ENTRY.search(text, max(start, searched)) if start >= 0 else None
+    return text[start + len(_MESSAGE) : end.start() if end else None].decode(errors="replace") if start >= 0 else ""
 
 
 def job_variables(message: str) -> dict[str, str]:
     """Gives the GITHUB_* variables that name the job, from as much of its message as can be read."""
     with suppress(LookupError, TypeError):
-        context = {each["k"]: each["v"] for each in _field(message, "contextData")["github"]["d"]}
+        context = {each["k"]: each["v"] for each in field(message, "contextData")["github"]["d"]}
         found = {f"GITHUB_{name.upper()}": context.get(name) for name in _VARIABLES}
-        found["GITHUB_JOB"] = _field(message, "jobDisplayName")
+        found["GITHUB_JOB"] = field(message, "jobDisplayName")
         return {name: value for name, value in found.items() if isinstance(value, str)}
     return {}
 
 
-def _field(message: str, name: str) -> Any:
+def has_field(message: str, name: str) -> bool:
+    return bool(re.search(rf'"{name}":(?!\s*null)', message))
+
+
+def field(message: str, name: str) -> Any:
     """Decodes one field alone, because the runner blots out secrets, which may spoil the message as JSON."""
     with suppress(ValueError, RecursionError):
         if key := re.search(rf'"{name}":\s*', message):

@@ -66,6 +66,7 @@ class Code(Word):
 
     SELECTION = "selection"
     MASK_PROBLEM = "mask-problem"
+    MASK_KEPT = "mask-kept"
     NOTHING_TO_END = "nothing-to-end"
     ENDED = "ended"
     LEAKED = "leaked"
@@ -83,6 +84,7 @@ class Code(Word):
     MEMORY_BACK = "memory-back"
     GPU_FIT = "gpu-fit"
     GPU_BUSY = "gpu-busy"
+    GPU_IN_USE = "gpu-in-use"
     GPU_STRANDED = "gpu-stranded"
     DRIVER_FAULT = "driver-fault"
     HARDWARE_FAULT = "hardware-fault"

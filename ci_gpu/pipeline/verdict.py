@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ci_gpu.config.settings import Settings
-from ci_gpu.gate import lasting, selection
+from ci_gpu.gate import after_job, lasting, selection
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict, decide
 from ci_gpu.model.findings import Reason, worst
@@ -20,11 +20,13 @@ def verdict_on(
 ) -> Verdict:
     """Without its new mask a job would run on the unfit GPUs, so the run passes only if `export` succeeds."""
     assessment = state.final if state.finished else None
-    passed = _passed(state, settings)
     fit = [status.gpu for status in assessment.fit] if assessment else []
+    assessment = assessment and _without_neighbours(assessment, state, settings)
+    passed = _passed(state, assessment, settings)
     degraded = passed and assessment is not None and len(fit) < len(assessment.statuses)
     masks = selection.narrowed(assessment.selection, fit, environ) if assessment else {}
     exports = degraded and state.command.gates and not (state.command.only_burns or settings.dry_run)
+    exports = exports and not settings.why_mask_is_kept
     export_failure = export(masks) if export and exports else ""
     lasting_faults = lasting.faults(assessment, settings) if assessment else {}
     is_tolerated = settings.warn_only or (settings.fails_only_on_lasting_fault and not lasting_faults)
@@ -45,8 +47,18 @@ def verdict_on(
     )
 
 
-def _passed(state: RunState, settings: Settings) -> bool:
-    assessment, results = state.final, state.burned.results if state.burned else ()
+def _without_neighbours(assessment: Assessment, state: RunState, settings: Settings) -> Assessment:
+    """After a job, leaves out the GPUs and ports that other work is using."""
+    gpus = after_job.neighbours_gpus(assessment, state.command, settings)
+    return assessment._replace(
+        statuses=tuple(status for status in assessment.statuses if status.gpu.id not in gpus),
+        needed=assessment.needed - len(gpus),
+        taken_ports=assessment.taken_ports - after_job.neighbours_ports(assessment, state.command, settings),
+    )
+
+
+def _passed(state: RunState, assessment: Assessment | None, settings: Settings) -> bool:
+    results = state.burned.results if state.burned else ()
     if not state.finished or any(result.failures for result in results if not result.gpu):
         return False
     if not assessment:  # it was the self-test on the CPU

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import after_job
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict
 from ci_gpu.model.report import Report, sanitised
@@ -29,7 +30,9 @@ def compose(state: RunState, verdict: Verdict, settings: Settings, host: str) ->
         names = Names(settings.full_details, state.first.table, state.final.table.taken)
         report = _with_tables(report, state, state.first, state.final, names)
     findings = Findings(state, verdict, settings, names, report)
-    report = report._replace(stages=findings.stages, burns=findings.burns, headline=_headline(report, state, verdict))
+    report = report._replace(
+        stages=findings.stages, burns=findings.burns, headline=_headline(report, state, verdict, settings)
+    )
     if settings.debug:
         from ci_gpu.report import debug
 
@@ -49,7 +52,7 @@ def _with_tables(report: Report, state: RunState, first: Assessment, last: Asses
     )
 
 
-def _headline(report: Report, state: RunState, verdict: Verdict) -> str:
+def _headline(report: Report, state: RunState, verdict: Verdict, settings: Settings) -> str:
     """It begins with the cause of a failure, even where every GPU is fit."""
     if state.cancelled or state.crash:
         return f"{'Cancelled' if state.cancelled else 'Stopped by an error'} before the GPUs were judged."
@@ -63,7 +66,11 @@ def _headline(report: Report, state: RunState, verdict: Verdict) -> str:
         sentences.append(f"Ports {text.some(ports)} are taken." if ports[1:] else f"Port {ports[0]} is taken.")
     if 0 < selected < needed:
         sentences.append(f"The job needs {needed} GPUs, but has only {selected}.")
-    sentences.append(text.how_many_are_fit(len(report.clean_gpus), selected, "GPU"))
+    in_use = len(after_job.neighbours_gpus(state.final, state.command, settings))
+    if not in_use or in_use < selected:
+        sentences.append(text.how_many_are_fit(len(report.clean_gpus), selected, "GPU"))
+    if in_use:
+        sentences.append(f"Other work is using {text.count(in_use, 'GPU')}.")
     if stopped := sum(each.stopped for each in state.container_endings.values()):
         sentences.append(f"Stopped {text.count(stopped, 'container')}.")
     if report.killed:

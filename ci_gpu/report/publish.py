@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from ci_gpu.config import parsing
+from ci_gpu.config.commands import IN_HOOK
 from ci_gpu.config.settings import Settings
 from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
@@ -40,7 +41,8 @@ def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> i
 
         outputs = github.outputs(writer.report, *paths)
         writer.write("the step's outputs", environ.get("GITHUB_OUTPUT", ""), github.assignments(outputs))
-        writer.write("the step summary", environ.get("GITHUB_STEP_SUMMARY", ""), summary.render(writer.report))
+        render = summary.render_for_hook if IN_HOOK in environ else summary.render
+        writer.write("the step summary", environ.get("GITHUB_STEP_SUMMARY", ""), render(writer.report))
     console.emit(sys.stdout, list(console.Log(environ).lines(writer.report)))
     return report.exit_status
 

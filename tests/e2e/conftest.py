@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from tests.e2e.hooks import Hooks
 from tests.sim.engines import Docker, Podman
 from tests.sim.sudo import set_sudoers, why_no_sudo
 
@@ -49,3 +50,8 @@ def sudoers(node):
         pytest.skip(reason)
     set_sudoers(node, "ci ALL=(ALL) NOPASSWD: ALL")
     return functools.partial(set_sudoers, node)
+
+
+@pytest.fixture
+def hooks(node, runner):
+    return Hooks(node, runner)

@@ -1,36 +1,14 @@
 import os
-import time
+import re
+import shlex
+import sys
+import sysconfig
 
 import pytest
 
-from tests.sim import CI, ROOT
+from tests.e2e.hooks import COMPLETED, STARTED
+from tests.sim import ALICE, CHECKOUT, CI, ROOT
 from tests.sim.nvidia import HANG
-
-STARTED, COMPLETED = (f"ACTIONS_RUNNER_HOOK_JOB_{when}" for when in ("STARTED", "COMPLETED"))
-
-
-class Hooks:
-    def __init__(self, node, runner):
-        self.node, self.runner, self.env = node, runner, node.files(f"{runner.folder}/.env")
-        self.operator = node.login(CI)
-
-    def write(self, content):
-        self.node.files.write(f"{self.runner.folder}/.env", content, 0o640, owner=CI)
-
-    def tool(self, words):
-        return self.operator.tool(f"hook {words} --runner-dir {self.runner.folder}")
-
-    def path(self, variable):
-        lines = self.env.read_bytes().decode("utf-8-sig", "replace").splitlines()
-        return dict(line.split("=", 1) for line in lines if "=" in line)[variable]
-
-    def call(self, job, variable):
-        return job.step(f"exec bash -e {self.path(variable)}", env={"GITHUB_OUTPUT": None, "PYTHONPATH": "/nowhere"})
-
-
-@pytest.fixture
-def hooks(node, runner):
-    return Hooks(node, runner)
 
 
 def test_the_hooks_clean_before_and_after_with_the_options_given(gpu, runner, hooks):
@@ -93,9 +71,7 @@ def test_uninstalling_keeps_what_others_changed_since(hooks):
 def test_a_runner_that_has_not_restarted_keeps_working_after_an_uninstall(node, gpu, runner, hooks):
     hooks.tool("install")
     path = hooks.path(STARTED)
-    runner.listener.exit()
-    time.sleep(0.05)
-    runner.listener = runner.script.start(f"{runner.folder}/bin/Runner.Listener run")
+    hooks.restart()
     assert "Restart" in hooks.tool("uninstall").log
     gpu.leak()
     assert runner.job().step(f"bash -e {path}").code == 0
@@ -126,8 +102,9 @@ def test_the_deadline_ends_a_hook(node, gpu, runner, hooks):
     node.driver.fail(HANG)
     for variable, fails in ((STARTED, True), (COMPLETED, False)):
         script = node.files(hooks.path(variable))
-        script.write_text(script.read_text().replace("-k 10 278 ", "-k 10 0.5 "))
-        assert bool(hooks.call(runner.job(), variable).code) == fails
+        script.write_text(re.sub(r"(-k 10|-ge) 368\b", r"\1 1", script.read_text()))
+        step = hooks.call(runner.job(), variable)
+        assert (bool(step.code), "hook did not finish" in step.log) == (fails, True)
 
 
 def test_hooks_in_format_1_can_be_uninstalled(node, runner, hooks):
@@ -136,3 +113,146 @@ def test_hooks_in_format_1_can_be_uninstalled(node, runner, hooks):
     node.files.write(path, f"#!/bin/bash\n# gpu-hygiene: {record}\n", owner=CI)
     hooks.write(f"{STARTED}={path}\n")
     assert (hooks.tool("uninstall").code, hooks.env.read_text()) == (0, f"{STARTED}=/site.sh\n")
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped at the install"])
+def test_a_hook_in_the_runners_own_environment_is_still_called(node, gpu, runner, hooks, is_running):
+    node.files.write("/home/ci/admit.sh", "echo site-hook; exit 3")
+    env = dict.fromkeys((STARTED, COMPLETED), "/home/ci/admit.sh")
+    if is_running:
+        hooks.restart(env)
+    assert ("It calls /home/ci/admit.sh first" in hooks.tool("install").log) == is_running
+    hooks.restart(env)
+    assert "It calls /home/ci/admit.sh first" in hooks.tool("status").log
+    job, path = runner.job(), hooks.path(STARTED)
+    steps = hooks.call(job, STARTED), hooks.call(job, COMPLETED)
+    assert [(step.code, step.log.count("site-hook")) for step in steps] == [(3, 1), (0, 1)]
+
+    hooks.tool("uninstall")  # the runner calls our script until it restarts
+    assert job.step(f"bash -e {path}").code == 3
+
+
+def test_a_hook_that_env_had_already_overridden_stays_off(node, gpu, runner, hooks):
+    node.files.write("/home/ci/admit.sh", "exit 3")
+    hooks.restart({STARTED: "/home/ci/admit.sh"})
+    hooks.write(f"{STARTED}=\n")
+    hooks.tool("install")
+    assert hooks.call(runner.job(), STARTED).code == 0
+
+
+def test_a_hook_of_the_environment_that_cannot_be_called_is_not_skipped(gpu, runner, hooks):
+    hooks.tool("install")
+    hooks.restart({STARTED: "/home/ci/admit.js"})
+    step = hooks.call(runner.job(), STARTED)
+    assert (step.code, "no .sh script" in step.annotations("error")[0]) == (1, True)
+    assert hooks.tool("install").code == 1
+
+
+def test_a_runners_environment_that_cannot_be_read(node, gpu, runner, hooks):
+    def call():
+        return runner.job().step(f"bash -e {hooks.path(STARTED)}", uid=ALICE, env={"GITHUB_ENV": None})
+
+    hooks.tool("install")
+    assert "environment cannot be read" in "".join(call().annotations("warning"))
+    node.files.write("/home/ci/admit.sh", "exit 3")
+    hooks.restart({STARTED: "/home/ci/admit.sh"})
+    node.login(ROOT).tool(f"hook install --runner-dir {runner.folder}")
+    assert call().code == 3
+
+
+@pytest.mark.parametrize("tool", ["/gone/python3", "false"], ids=["no Python", "no package"])
+def test_a_missing_tool_is_explained_and_fails_no_job_under_warn_only(gpu, runner, hooks, tool):
+    job = runner.job()
+    for options, level in (("", "error"), ("--warn-only", "warning")):
+        hooks.tool(f"install {options}")
+        hooks.replace_tool(tool)
+        started, completed = hooks.call(job, STARTED), hooks.call(job, COMPLETED)
+        assert (bool(started.code), completed.code) == (level == "error", 0)
+        for (said,) in (started.annotations(level), completed.annotations("warning")):
+            assert "run 'gpu-hygiene hook install' again" in said
+
+
+@pytest.mark.parametrize("code", [1, 75, 124, 127])
+def test_the_started_hook_passes_on_the_gates_exit_status(node, runner, hooks, code):
+    node.files.write("/home/ci/gate", f'#!/bin/sh\n[ "$1" = --version ] || exit {code}', 0o755)
+    hooks.tool("install")
+    hooks.replace_tool("/home/ci/gate")
+    step = hooks.call(runner.job(), STARTED)
+    assert (step.code, step.log) == (code, "")
+
+
+def test_the_hooks_outlive_a_rebuild_of_their_venv(node, gpu, runner, hooks):
+    version = "python{}.{}".format(*sys.version_info)
+
+    def build(package_folder):
+        script = f"""
+            rm -rf /home/ci/venv; {shlex.quote(sys.executable)} -m venv --without-pip /home/ci/venv
+            mkdir {package_folder}; cp -r {shlex.quote(f"{CHECKOUT}/ci_gpu")} {package_folder}
+            printf '%s\\n' {package_folder} {shlex.quote(sysconfig.get_path("purelib"))} \\
+              >/home/ci/venv/lib/{version}/site-packages/tool.pth
+        """
+        assert hooks.operator.step(script).code == 0
+
+    build("/home/ci/venv/old")
+    install = f"/home/ci/venv/bin/{version} -Im ci_gpu hook install --runner-dir {runner.folder}"
+    assert hooks.operator.step(install).code == 0
+    build("/home/ci/venv/new")  # another Python keeps its packages in another folder, and has another name
+    assert hooks.operator.step(f"cd /home/ci/venv/bin; ln -sf $(readlink -f python) python3; rm {version}").code == 0
+    left = runner.leftover(gpu)
+    assert (hooks.call(runner.job(), STARTED).code, left.alive) == (0, False)
+
+
+def test_the_completed_hook_neither_waits_for_a_neighbour_nor_fails(node, gpu, runner, hooks):
+    hooks.tool("install --wait-busy 1h")
+    job = runner.job()
+    theirs = node.runner("runner-b").job().start("python3 train.py").use(gpu)
+    step = hooks.call(job, COMPLETED)
+    assert (step.code, theirs.alive, "FAILED" in step.log) == (0, True, False)
+    assert step.annotations("warning") == []
+    assert re.fullmatch(r"✅ GPU hygiene: clean\. Other work is using 1 GPU\. .*\n", step.summary)
+
+
+def test_a_leak_that_is_still_there_after_the_job_is_a_failure(gpu, runner, hooks):
+    hooks.tool("install --dry-run")
+    job = runner.job()
+    leak = job.start("vllm serve").use(gpu)
+    assert ("FAILED" in hooks.call(job, COMPLETED).log, leak.alive) == (True, True)
+
+
+def test_only_a_clean_job_gets_a_summary_of_one_line(gpu, runner, hooks):
+    hooks.tool("install")
+    runner.leftover(gpu)
+    job = runner.job()
+    assert "| Process |" in hooks.call(job, STARTED).summary
+    assert [len(hooks.call(job, each).summary.splitlines()) for each in (STARTED, COMPLETED)] == [1, 1]
+
+
+def test_status_shows_the_hooks_their_options_and_whether_they_are_loaded(node, runner, hooks):
+    hooks.write(f"{COMPLETED}=/site.sh\n")
+    log = hooks.tool("status").log
+    assert ("job-started: not installed" in log, "job-completed: /site.sh, which is not ours" in log) == (True, True)
+    assert "--dry-run went into the hooks" in hooks.tool("install --dry-run --wait-busy 61").log
+    log = hooks.tool("status").log
+    assert ("job-started: gpu-hygiene run --dry-run --wait-busy=61" in log, "has not loaded" in log) == (True, True)
+    hooks.restart()
+    assert "has loaded" in hooks.tool("status").log
+    assert "Restart" not in hooks.tool("install").log
+    node.files(hooks.path(STARTED)).unlink()
+    assert "missing or damaged" in hooks.tool("status").log
+    runner.stop()
+    assert "not seen running" in hooks.tool("status").log
+
+
+@pytest.mark.parametrize("pattern", ["r*", "'r*'"])
+def test_a_pattern_names_several_runners_and_skips_other_files(node, runner, hooks, pattern):
+    other = node.runner("runner-b")
+    node.files.write("/home/ci/r.tar.gz", "")
+    for command, installed in (("install", True), ("status", True), ("uninstall", False)):
+        step = hooks.operator.step(f"cd /home/ci; gpu-hygiene hook {command} --runner-dir {pattern}")
+        assert (step.code, "Skipped /home/ci/r.tar.gz" in step.log, other.folder in step.log) == (0, True, True)
+        assert [node.files(f"{each.folder}/.env").exists() for each in (runner, other)] == [installed] * 2
+
+
+def test_a_stray_word_or_a_pattern_without_a_runner_is_bad_usage(runner, hooks):
+    for words in (f"--runner-dir {runner.folder} --protect a b", "--runner-dir '/home/ci/x*'", runner.folder):
+        assert (hooks.operator.tool(f"hook install {words}").code, hooks.env.exists()) == (2, False)

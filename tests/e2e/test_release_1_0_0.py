@@ -63,6 +63,21 @@ def test_uninstalling_restores_env(node, runner, call_hook):
     assert (step.code, node.files(f"{runner.folder}/.env").read_bytes()) == (0, ENV_BEFORE)
 
 
+def test_status_shows_the_hooks_and_installing_again_upgrades_them(node, gpu, runner, call_hook):
+    def hook(command):
+        return node.login(CI).tool(f"hook {command} --runner-dir {runner.folder}").log
+
+    log = hook("status")
+    for shown in ("run --protect=model-cache '--protect=dcgm.*'", "clean --after-job --protect=", SITE_HOOK, "older"):
+        assert shown in log
+    assert log.count("--metrics=/home/ci/gpu.prom\n") == 2
+    hook("install")
+    assert "older" not in hook("status")
+    assert call_hook(runner.job(), STARTED).log.count("site-hook") == 1
+    hook("uninstall")
+    assert node.files(f"{runner.folder}/.env").read_bytes() == ENV_BEFORE
+
+
 @pytest.mark.parametrize(
     ("folder", "pattern"),
     [("/home/ci/.local/state/gpu-hygiene", "announced-*"), ("/home/ci/runner-a/_work/_tool", "gpu-hygiene-*")],

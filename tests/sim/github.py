@@ -37,7 +37,7 @@ class Runner:
         )
         self.listener = self.script.start(f"{self.folder}/bin/Runner.Listener run")
 
-    def job(self, *, repository: str = "octo/trainer", run_id: int | None = None, env=None) -> Process:
+    def job(self, *, repository: str = "octo/trainer", run_id: int | None = None, env=None, **message) -> Process:
         """A running job's Worker. Its children get the job's variables, which it lacks itself. `exit` ends the job."""
         project = repository.split("/")[1]
         workspace = f"{self.work}/{project}/{project}"
@@ -65,17 +65,18 @@ class Runner:
         )
         worker.env.update(env or {})
         if self.node.runners_keep_logs:
-            self._log(worker)
+            self._log(worker, message)
         return worker
 
     def _log_path(self) -> str:
         return time.strftime(f"{self.folder}/_diag/Worker_%Y%m%d-%H%M%S-utc.log", time.gmtime())
 
-    def _log(self, worker: Process) -> None:
+    def _log(self, worker: Process, more: dict) -> None:
         """As the real runner does, make the job's log now, and write to it last when the job ends."""
         names = ("run_id", "repository", "server_url", "workflow")
         context = [{"k": name, "v": worker.env[f"GITHUB_{name.upper()}"]} for name in names]
         message = {"jobDisplayName": worker.env["GITHUB_JOB"], "contextData": {"github": {"t": 2, "d": context}}}
+        message.update(more)
         path, end = self._log_path(), worker.exit
         self.node.files.write(path, f"[INFO Worker] Job message:\n {json.dumps(message, indent=2)}\n", owner=self.uid)
 

@@ -59,7 +59,7 @@ class RealRunner:
         }.items():
             node.files.write(f"{self.folder}/{file}", content, 0o755, owner=CI)
 
-    def start(self) -> RealRunner:
+    def start(self, **env: str) -> RealRunner:
         """Start it as its systemd unit does. It takes a job as soon as it is up."""
         self.node.init.begin(
             f"exec {self.folder}/runsvc.sh",
@@ -68,7 +68,7 @@ class RealRunner:
             session=True,
             cgroup=f"system.slice/actions.runner.octo.{self.name}.service",
             # The machine may lack the ICU library, which .NET otherwise needs.
-            env={"HOME": "/home/ci", "PATH": f"/sim/wrappers:{PATH}", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": 1},
+            env={"HOME": "/home/ci", "PATH": f"/sim/wrappers:{PATH}", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": 1} | env,
         )
         return self
 

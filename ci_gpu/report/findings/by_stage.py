@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ci_gpu.config.commands import BURN, KILL, VERIFY
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import after_job
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict
 from ci_gpu.model.findings import Code, Finding, Level
@@ -52,7 +53,8 @@ class Findings:
             )
         if gating in state.seconds:
             gate = GateFindings(state, last, settings, names, host, self._level)
-            ports = host_findings.ports(last, settings.port, names, self._level)
+            others = after_job.neighbours_ports(last, state.command, settings)
+            ports = host_findings.ports(last, [p for p in settings.port if p not in others], names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
             scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
             found[gating] += (*_remedy(state), *gated, *scratch)

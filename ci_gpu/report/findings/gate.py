@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ci_gpu.config.commands import VERIFY
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import after_job
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus, closed_to_us, is_excused, is_mps_server
 from ci_gpu.gate.holders import Holder
@@ -41,8 +42,12 @@ class GateFindings:
     def __iter__(self) -> Iterator[Finding]:
         assessment = self._assessment
         faults: dict[Fault, list[str]] = {}
+        neighbours = after_job.neighbours_gpus(assessment, self._state.command, self._settings)
         for status in assessment.statuses:
-            if status.fault:
+            if status.gpu.id in neighbours:
+                message = f"GPU {status.gpu.id} is in use by other work, which is left alone."
+                yield Finding(Code.GPU_IN_USE, f"GPU {status.gpu.id}", Level.OK, message)
+            elif status.fault:
                 faults.setdefault(status.fault, []).append(status.gpu.id)
             elif status.fit:
                 used = f"others use {text.size(status.counted)}, and may use {text.size(status.limit)}"
@@ -66,6 +71,14 @@ class GateFindings:
             )
         yield from health(assessment.statuses, self._level, self._way_around(Reason.HARDWARE))
         yield from self.count()
+        yield from self._mask_kept()
+
+    def _mask_kept(self) -> Iterator[Finding]:
+        assessment, why = self._assessment, self._settings.why_mask_is_kept
+        if why and assessment.enough and len(assessment.fit) < len(assessment.statuses):
+            message = f"The hook exported no mask, so the job may use a GPU that is not fit: {why}."
+            remedy = "Run gpu-hygiene with --min-gpus as a step of the job, where it sees the job's mask."
+            yield Finding(Code.MASK_KEPT, "the job's mask", Level.WARNING, message, remedy)
 
     def count(self) -> list[Finding]:
         return [self._too_few()] if len(self._assessment.statuses) < self._assessment.needed else []
@@ -209,7 +222,7 @@ class GateFindings:
             return f"Several runners share these GPUs: give each its own, with {mask} in its .env file."
         if assessment.fit and not assessment.enough and not assessment.selection.ambiguous:
             return f"To run on the other {len(assessment.fit)} meanwhile, set --min-gpus {len(assessment.fit)}."
-        return "The job's new mask leaves it out." if assessment.enough else ""
+        return "The job's new mask leaves it out." if assessment.enough and not self._settings.why_mask_is_kept else ""
 
 
 def _listed(driver_processes: tuple[DriverProcess, ...]) -> str:

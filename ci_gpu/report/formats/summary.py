@@ -33,6 +33,13 @@ def render(report: Report) -> str:
     return "\n".join(kept) + "\n\n"
 
 
+def render_for_hook(report: Report) -> str:
+    """Hooks add to the summary of every job, so they keep to one line where there is nothing to tell."""
+    if report.status is not Status.CLEAN or report.worst_first(Level.ERROR, Level.WARNING):
+        return render(report)
+    return f"{MARKS[report.status]} GPU hygiene: {report.status}. {escape(report.headline)} On {escape(report.host)}.\n"
+
+
 def escape(words: str) -> str:
     """Escapes text as entities, which mean the same in a table, a list and a link. It also undoes bare links."""
     special = r"[&<>\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
