@@ -16,11 +16,13 @@ def only_cleans_up(command: Command, settings: Settings) -> bool:
 
 
 def neighbours_gpus(assessment: Assessment, command: Command, settings: Settings) -> frozenset[str]:
-    """Gives the healthy GPUs that are busy with spared work alone."""
+    """Gives the healthy GPUs that are busy with spared work alone. Memory that nobody is seen to own is not that."""
     return frozenset(
         status.gpu.id
         for status in (assessment.statuses if only_cleans_up(command, settings) else ())
-        if status.reason == Reason.BUSY and not any(each.judgement.kind is Kind.LEFTOVER for each in status.holders)
+        if status.reason == Reason.BUSY
+        and status.holders
+        and not any(each.judgement.kind is Kind.LEFTOVER for each in status.holders)
     )
 
 

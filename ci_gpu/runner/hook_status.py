@@ -46,7 +46,7 @@ def effects(settings: Settings) -> Iterator[str]:
     if settings.warn_only:
         yield "With --warn-only, a GPU that is not fit will fail no job."
     elif settings.min_gpus:
-        yield f"A job will fail at its start if fewer than {settings.min_gpus} of its GPUs are fit."
+        yield f"A job will fail at its start if it has fewer fit GPUs than {settings.min_gpus}."
     else:
         yield "A job will fail at its start if one of its GPUs is not fit."
 

@@ -17,7 +17,9 @@ def gpus(node):
 
 
 @pytest.fixture
-def start(runner, hooks):
+def start(node, runner, hooks):
+    node.runners_keep_logs = True
+
     def start(*blocks, options="--min-gpus 1", env=None):
         """Calls the hook for a job with these `env:` blocks."""
         assert hooks.tool(f"install --release-timeout 0 {options}").code == 0
@@ -53,6 +55,11 @@ def test_a_mask_that_is_an_expression_or_empty_is_kept(gpus, start, block):
 
 def test_an_expression_costs_no_warning_while_every_gpu_is_fit(gpu, start):
     assert start({CUDA: "${{ matrix.gpu }}"}).annotations("warning") == []
+
+
+def test_an_amd_mask_is_narrowed_in_the_workflows_own_variable(node, start):
+    node.amd(3)[2].leak()
+    assert start({"HIP_VISIBLE_DEVICES": "2,1"}).exported == {"HIP_VISIBLE_DEVICES": "1"}
 
 
 def test_devices_does_not_override_the_workflows_mask(gpus, start):

@@ -6,8 +6,8 @@ import sysconfig
 
 import pytest
 
-from tests.e2e.hooks import COMPLETED, STARTED
-from tests.sim import ALICE, CHECKOUT, CI, ROOT
+from tests.e2e.hooks import COMPLETED, STARTED, Hooks
+from tests.sim import CHECKOUT, CI, ROOT
 from tests.sim.nvidia import HANG
 
 
@@ -148,16 +148,18 @@ def test_a_hook_of_the_environment_that_cannot_be_called_is_not_skipped(gpu, run
     assert hooks.tool("install").code == 1
 
 
-def test_a_runners_environment_that_cannot_be_read(node, gpu, runner, hooks):
-    def call():
-        return runner.job().step(f"bash -e {hooks.path(STARTED)}", uid=ALICE, env={"GITHUB_ENV": None})
+def test_a_runners_environment_that_cannot_be_read(node, gpu):
+    hooks = Hooks(node, node.runner(uid=ROOT))
 
-    hooks.tool("install")
-    assert "environment cannot be read" in "".join(call().annotations("warning"))
+    def install_and_call():
+        node.login(ROOT).tool(f"hook install --runner-dir {hooks.runner.folder}")
+        return hooks.runner.job().step(f"bash -e {hooks.path(STARTED)}", uid=CI)
+
+    step = install_and_call()
+    assert (step.code, "environment cannot be read" in "".join(step.annotations("warning"))) == (0, True)
     node.files.write("/home/ci/admit.sh", "exit 3")
     hooks.restart({STARTED: "/home/ci/admit.sh"})
-    node.login(ROOT).tool(f"hook install --runner-dir {runner.folder}")
-    assert call().code == 3
+    assert install_and_call().code == 3
 
 
 @pytest.mark.parametrize("tool", ["/gone/python3", "false"], ids=["no Python", "no package"])
@@ -210,6 +212,12 @@ def test_the_completed_hook_neither_waits_for_a_neighbour_nor_fails(node, gpu, r
     assert (step.code, theirs.alive, "FAILED" in step.log) == (0, True, False)
     assert step.annotations("warning") == []
     assert re.fullmatch(r"✅ GPU hygiene: clean\. Other work is using 1 GPU\. .*\n", step.summary)
+
+
+def test_memory_that_nobody_owns_is_a_failure_after_a_job(node, gpu, runner):
+    gpu.leak()
+    node.login()  # its descriptors are closed to us, so the GPU is only `busy`
+    assert "FAILED" in runner.job().tool("clean --after-job --release-timeout 0").log
 
 
 def test_a_leak_that_is_still_there_after_the_job_is_a_failure(gpu, runner, hooks):

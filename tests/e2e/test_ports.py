@@ -41,3 +41,11 @@ def test_anyone_elses_listener_fails_the_gate_and_stays(node, gpu, runner, visib
 @pytest.mark.parametrize("port", ["0", "65536", "http", ","])
 def test_a_bad_port_is_wrong_usage(gpu, runner, port):
     assert runner.job().tool(f"run --port {port}").code == 2
+
+
+def test_a_neighbours_port_is_no_failure_of_a_cleaning_after_a_job(node, gpu, runner):
+    listen(node.runner("runner-b").job(), 8000)
+    job = runner.job()
+    step = job.tool("clean --after-job --port 8000")
+    assert ("FAILED" in step.log, step.annotations("warning")) == (False, [])
+    assert_unfit(job.tool("run --after-job --port 8000"), "busy")

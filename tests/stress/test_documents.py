@@ -88,10 +88,11 @@ def test_any_other_answer_fails_its_host(answer):
 @seeded
 @given(st.none() | words.filter(lambda text: not re.search("[\r\n\0]", text)), words)
 def test_a_hook_script_gives_its_record_and_its_command_back(previous, option):
-    record = hook_script.Record(env_file.Undo(previous, "\r\n"), True, 1.5, 2.5)
-    script = hook_script.render(hook_script.HOOKS[0], record, ["gpu-hygiene", option])
-    assert hook_script.record_of(script) == hook_script.record_of(hook_script.render_leftover(record)) == record
-    assert option in shlex.split(script.partition("|| exec ")[2])
+    record = hook_script.Record(env_file.Undo(previous, "\r\n"), True, 1.5, 2.5, "", [option], ["gpu-hygiene"])
+    hook = hook_script.HOOKS[0]
+    script = hook_script.render(hook, record, "/runner", "timeout", 60)
+    assert hook_script.record_of(script) == hook_script.record_of(hook_script.render_leftover(hook, record)) == record
+    assert shlex.split(script.rpartition(" --runner-dir=/runner ")[2].rpartition(" || code=")[0]) == [option]
 
 
 @seeded
@@ -102,7 +103,7 @@ def test_a_damaged_hook_record_is_refused_or_can_be_undone(facts):
     except ValueError:
         return
     assert "/ours.sh" not in env_file.take_out("HOOK=/ours.sh\n", "HOOK", "/ours.sh", record.undo)
-    assert hook_script.render_leftover(record._replace(until=max(record.since, record.until)))
+    assert hook_script.render_leftover(hook_script.HOOKS[0], record._replace(until=max(record.since, record.until)))
 
 
 @seeded

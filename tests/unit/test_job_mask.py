@@ -33,8 +33,15 @@ def mask(tmp_path):
 
 @pytest.mark.parametrize(
     ("token", "value"),
-    [("2", "2"), ({"type": 0, "line": 4, "lit": "2,3"}, "2,3"), ({"type": 6, "num": 2.0}, "2"), ({"type": 6}, "0")]
-    + [(2.0, "2"), ({"type": 7}, ""), ({"type": 0}, "")],
+    [
+        ("2", "2"),
+        ({"type": 0, "line": 4, "lit": "2,3"}, "2,3"),
+        ({"type": 6, "num": 2.0}, "2"),
+        ({"type": 6}, "0"),
+        (2.0, "2"),
+        ({"type": 7}, ""),
+        ({"type": 0}, ""),
+    ],
 )
 def test_each_form_of_a_plain_value(mask, token, value):
     assert mask(log(env(token))) == JobMask({CUDA: value})
