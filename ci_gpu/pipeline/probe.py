@@ -9,7 +9,7 @@ from ci_gpu.gate import lasting, selection
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.gate.idleness import is_idle
-from ci_gpu.model.findings import Reason
+from ci_gpu.model.findings import SICK
 from ci_gpu.model.gpu import HOST, Gpu
 from ci_gpu.ownership.ci import is_from_ci
 from ci_gpu.pipeline.session import Session
@@ -19,7 +19,6 @@ from ci_gpu.vendors.checks import FAIL, PASS, WARN, CheckResult, ComputeMode
 from ci_gpu.vendors.protocol import Vendor
 
 PROBE_CHECK, COPIES_CHECK = PROBE_CHECKS
-SICK = (Reason.DRIVER, Reason.HARDWARE)
 # Seconds for the probe's own memory to come back. The second applies once the time for probing has run out.
 MEMORY_TIMEOUT, LEAST_MEMORY_TIMEOUT = 10.0, 2.0
 

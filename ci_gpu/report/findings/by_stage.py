@@ -60,7 +60,8 @@ class Findings:
             )
         if gating in state.seconds:
             gate = GateFindings(state, last, settings, names, host, self._level)
-            ports = host_findings.ports(last, settings.port, names, self._level)
+            others = after_job.neighbours_ports(last, state.command, settings)
+            ports = host_findings.ports(last, [p for p in settings.port if p not in others], names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
             scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
             found[gating] += (*gated, *scratch)
