@@ -28,6 +28,9 @@ class Reason(Word):
         return list(Reason).index(self)
 
 
+SICK = (Reason.DRIVER, Reason.HARDWARE)
+
+
 def worst(reasons: Iterable[Reason]) -> Reason:
     """Gives the most severe of the reasons, or `NONE` if there is none."""
     return max(reasons, key=lambda reason: reason.severity, default=Reason.NONE)
@@ -52,6 +55,15 @@ class Status(Word):
     FAILED = "failed"
 
 
+class Blame(Word):
+    """What faulted during a job."""
+
+    HARDWARE = "hardware"
+    APPLICATION = "application"
+    NONE = "none"
+    UNKNOWN = "unknown"
+
+
 class Fault(NamedTuple):
     """Something that is wrong with a GPU or its driver, and what to do about it."""
 
@@ -67,6 +79,9 @@ class Code(Word):
 
     SELECTION = "selection"
     MASK_PROBLEM = "mask-problem"
+    JOB_FAULT = "job-fault"
+    JOB_INCIDENT = "job-incident"
+    MASK_KEPT = "mask-kept"
     NOTHING_TO_END = "nothing-to-end"
     ENDED = "ended"
     LEAKED = "leaked"
@@ -84,6 +99,7 @@ class Code(Word):
     MEMORY_BACK = "memory-back"
     GPU_FIT = "gpu-fit"
     GPU_BUSY = "gpu-busy"
+    GPU_IN_USE = "gpu-in-use"
     GPU_STRANDED = "gpu-stranded"
     DRIVER_FAULT = "driver-fault"
     HARDWARE_FAULT = "hardware-fault"
@@ -98,6 +114,8 @@ class Code(Word):
     CHECK_FAILED = "check-failed"
     PORT_FREE = "port-free"
     PORT_TAKEN = "port-taken"
+    EXPECTATION_MET = "expectation-met"
+    EXPECTATION_UNMET = "expectation-unmet"
     SHM_DELETED = "shm-deleted"
     SHM_UNUSED = "shm-unused"
     SHM_FULL = "shm-full"
@@ -120,6 +138,8 @@ class Code(Word):
     HOST_OPTIONS = "host-options"
     HOST_ANSWER = "host-answer"
     HOST_MASK = "host-mask"
+    HOST_DIFFERS = "host-differs"
+    HOST_NAMED_TWICE = "host-named-twice"
     OPTION_LEFT_OUT = "option-left-out"
     RANK_EXITED = "rank-exited"
     RANK_FAILED = "rank-failed"

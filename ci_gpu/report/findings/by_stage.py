@@ -29,6 +29,10 @@ class Findings:
         self.burns: tuple[BurnRow, ...] = ()
         if names and state.first and state.last:
             self._node(state.first, state.last, names)
+        if state.comparisons:
+            from ci_gpu.report.findings.expectations import finding
+
+            self._by_stage[state.command.stages[-1]] += (finding(each, self._level) for each in state.comparisons)
         if BURN in state.seconds:
             self._burn()
         self._by_stage[state.stages[0]] += dict.fromkeys(state.problems)
@@ -43,6 +47,10 @@ class Findings:
     def _node(self, first: Assessment, last: Assessment, names: Names) -> None:
         state, settings, host, found = self._state, self._settings, self._report.host, self._by_stage
         opening, gating = state.stages[0], state.command.stages[-1]
+        if state.aftermath:
+            from ci_gpu.report.findings import after_job
+
+            found[opening] += after_job.findings(state.aftermath)
         found[opening] += _forensics(first)
         if gating != BURN:
             found[KILL if KILL in found else opening] += _kill(state, last, settings, names, host)
@@ -52,7 +60,8 @@ class Findings:
             )
         if gating in state.seconds:
             gate = GateFindings(state, last, settings, names, host, self._level)
-            ports = host_findings.ports(last, settings.port, names, self._level)
+            others = after_job.neighbours_ports(last, state.command, settings)
+            ports = host_findings.ports(last, [p for p in settings.port if p not in others], names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
             scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
             found[gating] += (*gated, *scratch)
@@ -65,7 +74,7 @@ class Findings:
             self._by_stage[BURN] += burn_findings.findings(burned, self._settings.all_reduce, self._level)
             self.burns = tuple(map(burn_findings.row, burned.results))
         else:
-            why = "This is a dry run." if self._settings.dry_run else "The gate found too few fit GPUs."
+            why = "This is a dry run." if self._settings.dry_run else "The gate did not pass."
             self._by_stage[BURN].append(Finding(Code.BURN_SKIPPED, "not run", Level.SKIPPED, why))
 
 

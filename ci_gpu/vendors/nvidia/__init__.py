@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
 from ci_gpu.vendors.protocol import Masks, ResetPlan, Vendor
 
 if TYPE_CHECKING:
+    from ci_gpu.model.incident import Incident, LogLine
     from ci_gpu.model.process import Process
     from ci_gpu.vendors.checks import Check
     from ci_gpu.vendors.runtime import Runtime
@@ -63,6 +65,16 @@ class Nvidia(Vendor):
 
         return plan(gpu, inventory)
 
+    def counters(self, gpu: Gpu) -> Mapping[str, int]:
+        from ci_gpu.vendors.nvidia.checks import Counters
+
+        return (gpu.reading(Counters) or Counters({})).by_name
+
+    def logged(self, gpu: Gpu, lines: Sequence[LogLine]) -> Iterable[Incident]:
+        from ci_gpu.vendors.nvidia.incidents import logged
+
+        return logged(gpu, lines)
+
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.nvidia.probe import Cuda
 
@@ -76,6 +88,15 @@ class Nvidia(Vendor):
         from ci_gpu.vendors.nvidia import masks
 
         return masks
+
+    def runtime_sees_too_much(self, environ: Mapping[str, str]) -> bool:
+        from ci_gpu.vendors.nvidia.masks import CONTAINER
+
+        given = environ.get(CONTAINER, "").strip().lower().rpartition("=")[2]
+        if given in ("", "all", "void"):
+            return False
+        files = [name for name in os.listdir("/dev") if name.startswith("nvidia") and name[6:].isdigit()]
+        return given == "none" or len(set(environ[CONTAINER].strip(", ").split(","))) < len(files)
 
     def has_context(self, process: Process) -> bool:
         return UVM_FILE in process.mapped

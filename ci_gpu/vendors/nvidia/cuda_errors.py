@@ -22,12 +22,14 @@ def fault(error: CallError, has_jobs_libraries: bool, is_exclusive: bool) -> Che
 
     code, is_start = error.code, error.function == "cuInit"
     if code in HARDWARE:
-        return failure(f"it has {HARDWARE[code]}", f"{RESET} If it recurs: {REPLACE}", Reason.HARDWARE)
+        return failure(f"it has {HARDWARE[code]}", f"{RESET} If it recurs: {REPLACE}", Reason.HARDWARE)._replace(
+            reset_may_cure=True
+        )
     if code == UNAVAILABLE and is_exclusive:
         remedy = "End the process that has it, or run `nvidia-smi -c DEFAULT` as root."
         return failure("it is in exclusive mode, and taken", remedy, Reason.BUSY)._replace(is_lasting=False)
     if code == UNAVAILABLE:
-        return failure("it refuses a context", RESET, Reason.HARDWARE)
+        return failure("it refuses a context", RESET, Reason.HARDWARE)._replace(reset_may_cure=True)
     if code == NOT_READY:
         return failure("the NVLink fabric is not up", "Start nvidia-fabricmanager, in the driver's version.")
     if code == UNKNOWN and not os.path.exists(UVM_FILE):
