@@ -125,6 +125,8 @@ inputs:
     description: "Write a JSON report."
   metrics:
     description: "Write a Prometheus textfile."
+  no-history:
+    description: "Add no record of this run to the history. Set it to `true` or `false`."
   full-details:
     description: "Show whole command lines, with known shapes of secrets masked, and other repositories' names. Set it to `true` or `false`."
   debug:
@@ -236,6 +238,7 @@ runs:
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_JSON: ${{ inputs.json }}
         INPUT_METRICS: ${{ inputs.metrics }}
+        INPUT_NO_HISTORY: ${{ inputs.no-history }}
         INPUT_FULL_DETAILS: ${{ inputs.full-details }}
         INPUT_DEBUG: ${{ inputs.debug }}
         # End of what scripts/options.py writes.

@@ -10,6 +10,7 @@ from pathlib import Path
 from action.inputs import HOST_INPUTS, LEFT_OUT
 from ci_gpu.config import groups
 from ci_gpu.config.groups import Group
+from ci_gpu.config.history import HistorySettings
 from ci_gpu.config.options import Option, options_of
 from ci_gpu.config.settings import BurnSettings, LaunchSettings, Settings
 
@@ -37,7 +38,7 @@ def action_variables() -> Iterator[str]:
 
 
 def tables(*shown: Group) -> Iterator[str]:
-    options = options_of(BurnSettings) + options_of(LaunchSettings)
+    options = dict.fromkeys(options_of(BurnSettings) + options_of(LaunchSettings) + options_of(HistorySettings))
     for group in shown:
         yield f"\n### {group.title}\n\n| option | default | meaning |\n|---|---|---|"
         yield from (row(each) for each in options if each.group == group)

@@ -20,12 +20,16 @@ DEMO = "Run the pipeline on a simulated node. Needs no GPU, and can reach only i
 
 
 class _Commands(click.Group):
-    """It makes a checking command only when that is asked for, and lists the most used first."""
+    """It makes a checking command or `history` only when that is asked for, and lists the most used first."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*COMMANDS, *self.commands]
+        return [*COMMANDS, "history", *self.commands]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "history":
+            from ci_gpu.cli import history
+
+            return history.command
         return checks.command(COMMANDS[cmd_name]) if cmd_name in COMMANDS else super().get_command(ctx, cmd_name)
 
 

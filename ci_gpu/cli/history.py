@@ -9,8 +9,8 @@ import click
 
 from ci_gpu.cli import options
 from ci_gpu.commands import check, history
+from ci_gpu.config.history import HistorySettings
 from ci_gpu.config.options import options_of
-from ci_gpu.config.settings import HistorySettings
 
 OPTIONS = ("since", "json", "hosts", "hosts_file", "fanout", "connect_timeout", "remote_python")
 

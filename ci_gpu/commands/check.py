@@ -14,7 +14,7 @@ from ci_gpu.config.options import as_text
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import after_job
 from ci_gpu.model.report import Report
-from ci_gpu.pipeline import stages
+from ci_gpu.pipeline import record, stages
 from ci_gpu.pipeline.node import ThisHost
 from ci_gpu.pipeline.prefetch import Prefetch
 from ci_gpu.pipeline.verdict import Export, verdict_on
@@ -74,6 +74,8 @@ def check(
             publish.import_formats(settings, environ)
         state = stages.run(command, settings, jobs_environ, node, progress)
     report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
+    if command.ends_leftovers and not settings.no_history:
+        record.record(state, report, environ)
     if may_react and (command.quarantines or command.restores) and state.finished and state.final:
         from ci_gpu.runner.reactions import Reactions
 

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Mapping
 
-from ci_gpu.config.settings import HistorySettings
+from ci_gpu.config.history import HistorySettings
 from ci_gpu.model.findings import Level
 from ci_gpu.report import history, publish
 from ci_gpu.report.formats import console

@@ -20,6 +20,7 @@ BURN_AFTER_GATE = Group("Burning after the gate")
 BURN = Group("The burn")
 FLEET = Group("Checking other hosts")
 LAUNCH = Group("Launching ranks")
+HISTORY = Group("Reading the history")
 REPORTS = Group("Reports")
 
-ALL = (OWNERSHIP, ENDING, GPUS, GATE, PROBE, REACTIONS, BURN_AFTER_GATE, BURN, FLEET, LAUNCH, REPORTS)
+ALL = (OWNERSHIP, ENDING, GPUS, GATE, PROBE, REACTIONS, BURN_AFTER_GATE, BURN, FLEET, LAUNCH, HISTORY, REPORTS)

@@ -74,6 +74,11 @@ def seconds(text: str) -> float:
     return _quantity(text, _TIME_UNITS, DAY, "a time of up to a day, such as 90, 1.5s, 2m or 1h")
 
 
+def long_seconds(text: str) -> float:
+    days, weeks = dict.fromkeys(("d", "day", "days"), DAY), dict.fromkeys(("w", "week", "weeks"), 7 * DAY)
+    return _quantity(text, {**_TIME_UNITS, **days, **weeks}, 1e12, "a time, such as 12h, 7d or 2w")
+
+
 def mebibytes(text: str) -> float:
     return _quantity(text, _SIZE_UNITS, 1e9, "a size in MiB, or with its unit, such as 500, 2GiB or 1 GB")
 

@@ -252,6 +252,7 @@ class Settings(Declared):
     junit: str = option(REPORTS, "", str, "PATH", "Write a JUnit XML report.", page="reports.md#junit")
     json: str = option(REPORTS, "", str, "PATH", "Write a JSON report.", page="reports.md#json")
     metrics: str = path(REPORTS, "Write a Prometheus textfile.", page="metrics.md")
+    no_history: bool = flag(REPORTS, "Add no record of this run to the history.", page="history.md")
     full_details: bool = flag(
         REPORTS,
         "Show whole command lines, with known shapes of secrets masked, and other repositories' names.",

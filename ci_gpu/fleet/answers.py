@@ -6,7 +6,7 @@ import json
 import math
 import re
 from functools import cache
-from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.shell import MOST_BYTES
@@ -15,11 +15,12 @@ from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import Report, Stage, sanitised
 from ci_gpu.report import redact
 
+T = TypeVar("T")
 NOT_FOUND = 127
 NEEDS_PYTHON = "Install Python 3.9 or newer there, or name one with --remote-python."
 
 
-class _NoReport(NamedTuple):
+class NoReport(NamedTuple):
     """Why a host has no report. The headline is the same for like hosts, and what ssh said may name the host."""
 
     code: Code
@@ -27,58 +28,71 @@ class _NoReport(NamedTuple):
     remedy: str = ""
     said: str = ""
 
+    @property
+    def finding(self) -> Finding:
+        level = Level.SKIPPED if self.code is Code.CANCELLED else Level.ERROR
+        name = {Code.HOST_PYTHON: "python", Code.HOST_OPTIONS: "options"}.get(self.code, "ssh")
+        return Finding(self.code, name, level, f"{self.headline} {self.said}".strip(), self.remedy)
+
+
+_NOT_UNDERSTOOD = NoReport(Code.HOST_ANSWER, "Its answer cannot be understood.", "Run the check on that host by hand.")
+
 
 def report_of(host: str, exchange: Exchange, command: str) -> Report:
     seconds = round(max(exchange.ended - exchange.began, 0), 3) if exchange.began else 0
-    try:
-        report = _answer(exchange.answer.decode()) if exchange.answer and not exchange.flooded else _silence(exchange)
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
-        report = _NoReport(Code.HOST_ANSWER, "Its answer cannot be understood.", "Run the check on that host by hand.")
-    if isinstance(report, _NoReport):
-        level = Level.SKIPPED if report.code is Code.CANCELLED else Level.ERROR
-        name = {Code.HOST_PYTHON: "python", Code.HOST_OPTIONS: "options"}.get(report.code, "ssh")
-        finding = Finding(report.code, name, level, f"{report.headline} {report.said}".strip(), report.remedy)
-        stages = (Stage(command, seconds, (finding,)),)
+    report = outcome_of(exchange, Report)
+    if isinstance(report, Report) and not report.stages:
+        report = _NOT_UNDERSTOOD
+    if isinstance(report, NoReport):
+        stages = (Stage(command, seconds, (report.finding,)),)
         report = Report(command, host, Status.FAILED, Reason.NONE, 1, report.headline, stages=stages)
     done: Report = sanitised(report._replace(host=host, hosts=(), seconds=seconds))
     return done
 
 
-def _answer(line: str) -> Report | _NoReport:
+def outcome_of(exchange: Exchange, expected: type[T]) -> T | NoReport:
+    """Gives a host's answer as a value of the expected type, whose strings are not yet safe to print."""
+    if not exchange.answer or exchange.flooded:
+        return _silence(exchange)
+    try:
+        return _answer(exchange.answer.decode(), expected)
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        return _NOT_UNDERSTOOD
+
+
+def _answer(line: str, expected: type[T]) -> T | NoReport:
     kind, _, rest = line.partition(" ")
     if kind == TOO_OLD:
-        return _NoReport(Code.HOST_PYTHON, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
+        return NoReport(Code.HOST_PYTHON, f"Its Python, {rest[:20]}, is too old.", NEEDS_PYTHON)
     if kind == REFUSED:
-        return _NoReport(Code.HOST_OPTIONS, "The options do not fit it.", said=f"{str(json.loads(rest))[:500]}.")
-    report: Report = _revive(json.loads(line), Report)
-    if not report.stages:
-        raise ValueError
-    return report
+        return NoReport(Code.HOST_OPTIONS, "The options do not fit it.", said=f"{str(json.loads(rest))[:500]}.")
+    answer: T = _revive(json.loads(line), expected)
+    return answer
 
 
-def _silence(exchange: Exchange) -> _NoReport:
+def _silence(exchange: Exchange) -> NoReport:
     said = redact.mask(b" ".join(list(exchange.last_words)[-2:]).decode(errors="replace").strip())
     if exchange.flooded:
-        return _NoReport(Code.HOST_ANSWER, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
+        return NoReport(Code.HOST_ANSWER, f"It sent more than {MOST_BYTES >> 20} MiB.", "Check its login scripts.")
     if exchange.dead_gateway:
         remedy = "Check that the gateway is up, and that its Python has ClusterShell."
-        return _NoReport(Code.HOST_UNREACHABLE, f"Its gateway, {exchange.dead_gateway}, failed.", remedy, said)
+        return NoReport(Code.HOST_UNREACHABLE, f"Its gateway, {exchange.dead_gateway}, failed.", remedy, said)
     if exchange.timed_out and exchange.greeted:
-        return _NoReport(Code.HOST_HUNG, "It hung during the check.", "Look in its kernel log, then reboot it.")
+        return NoReport(Code.HOST_HUNG, "It hung during the check.", "Look in its kernel log, then reboot it.")
     if exchange.timed_out:
         remedy = "Check that it is up, and that a login there does not hang."
-        return _NoReport(Code.HOST_UNREACHABLE, "It gave no answer within --connect-timeout.", remedy, said)
+        return NoReport(Code.HOST_UNREACHABLE, "It gave no answer within --connect-timeout.", remedy, said)
     if not exchange.ended:
-        return _NoReport(Code.CANCELLED, "It had not answered when the run was cancelled, so what it did is not known.")
+        return NoReport(Code.CANCELLED, "It had not answered when the run was cancelled, so what it did is not known.")
     if exchange.dropped:
         remedy = "If it is behind a jump host, lower --fanout, or give that host a ControlMaster."
-        return _NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
+        return NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
     if exchange.status == SSH_FAILED:
         remedy = "Check that `ssh -oBatchMode=yes HOST` works."
-        return _NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
+        return NoReport(Code.HOST_UNREACHABLE, "It cannot be reached.", remedy, said)
     if exchange.status == NOT_FOUND or (not exchange.greeted and re.search("(?i)not found|no such file", said)):
-        return _NoReport(Code.HOST_PYTHON, "It has no Python.", NEEDS_PYTHON, said)
-    return _NoReport(Code.HOST_ANSWER, f"The check ended with exit status {exchange.status} and no report.", said=said)
+        return NoReport(Code.HOST_PYTHON, "It has no Python.", NEEDS_PYTHON, said)
+    return NoReport(Code.HOST_ANSWER, f"The check ended with exit status {exchange.status} and no report.", said=said)
 
 
 def _revive(data: Any, kind: Any) -> Any:

@@ -6,13 +6,15 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 
 from ci_gpu.config.commands import Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.fleet import caller, differences, hosts, identity, payload, ssh
 from ci_gpu.fleet.answers import report_of
+from ci_gpu.fleet.remote import TRAVELLING
 from ci_gpu.gate.verdict import decide
 from ci_gpu.host import disk
 from ci_gpu.model.findings import Code, Finding, Level, Status, worst
@@ -31,26 +33,40 @@ def check(command: Command, settings: Settings) -> Report:
     names = hosts.read(settings.hosts, settings.hosts_file)
     if (needed := settings.min_hosts or 0) > len(names):
         raise UsageError(f"--min-hosts asks for {needed} hosts, but the list has {len(names)}")
-    if not (program := shutil.which("ssh") or programs.find("ssh")):
-        raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
-    exchanges, began, cancelled = {name: ssh.Exchange() for name in names}, time.monotonic(), False
+    began = time.monotonic()
     waits = settings.longest_cleaning * command.ends_leftovers + settings.longest_probe * command.probes
     waits += disk.TIMEOUT * bool(settings.expect)
-    try:
-        with cancelling.cancellable(), closing(Progress()) as progress:
-            request = ssh.RemoteRequest(
-                *(program, payload.command(settings.remote_python)),
-                payload.pack(command.name, settings, caller.our_job(os.environ)),
-                connect_timeout=settings.connect_timeout,
-                work_timeout=settings.driver_timeout + waits + SCAN_SLACK,
-            )
-            ssh.visit(exchanges, request, settings.fanout, progress)
-    except cancelling.Cancelled:
-        cancelled = True
+    order = partial(_order, command, settings)
+    exchanges, cancelled = ask(names, settings, order, settings.driver_timeout + waits + SCAN_SLACK)
     reports = [report_of(name, exchanges.pop(name), command.name) for name in names]
     report = _combine(command, reports, settings, cancelled).adding(_left_out(command, settings))
     done: Report = sanitised(report._replace(seconds=round(time.monotonic() - began, 3)))
     return done._replace(hosts=tuple(reports))
+
+
+def ask(
+    names: Sequence[str], settings: Settings, order: Callable[[], Mapping[str, object]], work_timeout: float
+) -> tuple[dict[str, ssh.Exchange], bool]:
+    """Sends each host our code and an order. Gives what happened with each, and whether we were cancelled."""
+    if not (program := shutil.which("ssh") or programs.find("ssh")):
+        raise UsageError("checking other hosts needs the ssh command: install OpenSSH's client")
+    exchanges = {name: ssh.Exchange() for name in names}
+    try:
+        with cancelling.cancellable(), closing(Progress()) as progress:
+            request = ssh.RemoteRequest(
+                *(program, payload.command(settings.remote_python), payload.pack(order())),
+                connect_timeout=settings.connect_timeout,
+                work_timeout=work_timeout,
+            )
+            ssh.visit(exchanges, request, settings.fanout, progress)
+    except cancelling.Cancelled:
+        return exchanges, True
+    return exchanges, False
+
+
+def _order(command: Command, settings: Settings) -> dict[str, object]:
+    options = {name: value for name, value in settings.given.items() if name in TRAVELLING}
+    return {"command": command.name, "settings": options, "caller": caller.our_job(os.environ)}
 
 
 def _left_out(command: Command, settings: Settings) -> list[Finding]:

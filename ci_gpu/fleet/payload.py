@@ -12,13 +12,11 @@ import marshal
 import pkgutil
 import shlex
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 
 import ci_gpu
-from ci_gpu.config.settings import Settings
-from ci_gpu.fleet.caller import Caller
-from ci_gpu.fleet.remote import MARK, ORDER, TOO_OLD, TRAVELLING
+from ci_gpu.fleet.remote import MARK, ORDER, TOO_OLD
 
 STAY_HOME = [f"ci_gpu.{name}" for name in ("__main__", "cli", "commands", "demo", "runner", "launch", "burn.worker")]
 UNCHECKED_PYC = (1).to_bytes(4, "little") + bytes(8)  # PEP 552; another Python's magic number makes it use the source
@@ -48,8 +46,8 @@ def command(python: str) -> str:
     return f"{program} -I -S -B -c 'import sys; exec(sys.stdin.buffer.readline())'"
 
 
-def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
-    """Builds the payload that runs the command `name` on a host."""
+def pack(order: Mapping[str, object]) -> bytes:
+    """Builds the payload that carries out an order on a host."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for module, path, stem in _modules():
@@ -58,8 +56,7 @@ def pack(name: str, settings: Settings, caller: Caller | None) -> bytes:
             # Compiling would take a host longer than the check does.
             bytecode = marshal.dumps(loader.get_code(module))
             archive.writestr(f"{stem}.pyc", importlib.util.MAGIC_NUMBER + UNCHECKED_PYC + bytecode)
-        options = {name: value for name, value in settings.given.items() if name in TRAVELLING}
-        archive.writestr(ORDER, json.dumps({"command": name, "settings": options, "caller": caller}))
+        archive.writestr(ORDER, json.dumps(order))
     unpack = _UNPACK.format(mark=MARK, too_old=TOO_OLD, size=packed.tell())
     return f"exec({unpack!r})\n".encode() + packed.getvalue()
 

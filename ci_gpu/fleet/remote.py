@@ -6,9 +6,9 @@ import json
 import os
 import sys
 import zipimport
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ci_gpu.config.commands import COMMANDS
 from ci_gpu.config.options import load, options_of
@@ -29,7 +29,7 @@ from ci_gpu.util.errors import UsageError
 MARK, TOO_OLD, REFUSED = "@gpu-hygiene ", "too-old", "refused"
 ORDER = "order.json"
 PROTECT = "GPU_HYGIENE_PROTECT"
-MOST_ROWS = 100
+MOST_ROWS, MOST_WORKFLOWS = 100, 1000
 TRAVELLING = frozenset(each.name for each in options_of(Settings) if each.travels)
 
 
@@ -49,19 +49,33 @@ def main() -> NoReturn:
     order = json.loads(zipimport.zipimporter(sys.path[0]).get_data(f"{sys.path[0]}/{ORDER}"))
     cancelling.interrupt_at_hang_up()  # the caller keeps our input open for as long as it wants an answer
     try:
-        # A caller adds to what this host's operator protects.
-        own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
-        settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
-        with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
-            state = stages.run(COMMANDS[order["command"]], settings, os.environ, node, lambda _: None)
-        report = compose(state, verdict_on(state, settings, os.environ), settings, os.uname().nodename)
-        answer = json.dumps(json_file.plain(_trimmed(report)))
+        answer = json.dumps(json_file.plain(_history(order["history"]) if "history" in order else _check(order)))
     except UsageError as error:
         answer = f"{REFUSED} {json.dumps(str(error))}"
     try:
         print(f"\n{MARK}{answer}", flush=True)
     finally:
         os._exit(0)
+
+
+def _check(order: Mapping[str, Any]) -> Report:
+    # A caller adds to what this host's operator protects.
+    own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
+    settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
+    with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
+        state = stages.run(COMMANDS[order["command"]], settings, os.environ, node, lambda _: None)
+    report = compose(state, verdict_on(state, settings, os.environ), settings, os.uname().nodename)
+    return _trimmed(report)
+
+
+def _history(query: Sequence[Any]) -> object:
+    from ci_gpu.host.clock import boot_id
+    from ci_gpu.model.history import HostHistory, Query
+    from ci_gpu.report import history
+    from ci_gpu.state.history import folder
+
+    found = history.read(os.uname().nodename, Query(*query), os.environ)
+    return HostHistory(f"{boot_id()} {folder(os.environ)}", found._replace(workflows=found.workflows[:MOST_WORKFLOWS]))
 
 
 def _trimmed(report: Report) -> Report:

@@ -146,6 +146,7 @@ class Code(Word):
     RANK_STOPPED = "rank-stopped"
     RANK_SURVIVORS = "rank-survivors"
     WRITE_FAILED = "write-failed"
+    HISTORY_UNREAD = "history-unread"
     NOT_RUN = "not-run"
     CANCELLED = "cancelled"
     INTERNAL_ERROR = "internal-error"

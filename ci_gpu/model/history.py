@@ -86,3 +86,10 @@ class History(NamedTuple):
     problems: tuple[Finding, ...] = ()
     version: int = FORMAT_VERSION
     tool_version: str = __version__
+
+
+class HostHistory(NamedTuple):
+    """A host's answer."""
+
+    origin: str  # the same for two names of one host
+    history: History

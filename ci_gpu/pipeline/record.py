@@ -78,7 +78,7 @@ class _Entry:
         """A fault stays open, and is the same one, until a run finds its GPU sound."""
         if not (final := self._final):
             return
-        found = {each: (Reason.HARDWARE, DURING_A_JOB) for each in self._faulty_during_the_job()}
+        found = dict.fromkeys(self._faulty_during_the_job(), (Reason.HARDWARE, DURING_A_JOB))
         if self._state.remedies and self._state.first:  # they may have cured it
             found.update(self._lasting(self._state.first))
         found.update(self._lasting(final))
@@ -133,7 +133,7 @@ class _Entry:
 
     def _faulty_during_the_job(self) -> list[Names]:
         gpus = self._final.inventory.gpus if self._final else ()
-        return [_names(gpu) for gpu in gpus if gpu.id in getattr(self._report, "faulty_gpus", ())]
+        return [_names(gpu) for gpu in gpus if gpu.id in self._report.faulty_gpus]
 
 
 def _check(status: GpuStatus) -> str:

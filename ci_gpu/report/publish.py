@@ -47,6 +47,11 @@ def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> i
     return report.exit_status
 
 
+def save_json(what: str, path: str, content: str) -> str:
+    """Writes a file that is no check's report. Says what went wrong, if anything."""
+    return _failure(what, path, content, _overwrite)
+
+
 def _append(path: str, content: str, mode: str = "a") -> None:
     with open(path, mode, encoding="utf-8") as file:
         file.write(content)

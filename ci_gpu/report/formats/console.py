@@ -29,6 +29,13 @@ def emit(stream: TextIO | None, lines: Sequence[str], end: str = "\n") -> None:
             stream.flush()
 
 
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Gives no line at all if there are no rows."""
+    widths = [max(map(len, column)) for column in zip(head, *rows)]
+    for row in (head, *rows) if rows else ():
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+
+
 class Progress:
     """Says what a wait is for, once it is long enough to wonder about. On a terminal it keeps to one line."""
 
@@ -130,10 +137,8 @@ class Log:
         yield from _more(len(report.processes))
 
     def _table(self, head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-        widths = [max(map(len, column)) for column in zip(head, *rows)]
-        for row in (head, *rows) if rows else ():
-            line = "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
-            yield self._paint(DIM, line) if row is head else line
+        for number, line in enumerate(table(head, rows)):
+            yield line if number else self._paint(DIM, line)
 
     def _paint(self, colour: str, words: str) -> str:
         return f"\x1b[{colour}m{words}\x1b[0m" if self._colour else words

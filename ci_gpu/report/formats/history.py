@@ -18,8 +18,7 @@ USUAL_DAYS, MOST_DAYS, BAR_LENGTH = 14, 31, 30
 
 
 def as_json(history: History) -> str:
-    days = [{"date": date, **day._asdict()} for date, day in history.days.items()]
-    return json.dumps({"version": history.version, **json_file.plain(history), "days": days}, indent=2) + "\n"
+    return json.dumps({"version": history.version, **json_file.plain(history)}, indent=2) + "\n"
 
 
 def lines(history: History, hosts: str, now: float) -> Iterator[str]:
@@ -47,7 +46,14 @@ def _workflows(history: History) -> Iterator[str]:
     yield ""
     yield "Workflows that leak most" if history.workflows else "No job has leaked."
     rows = [
-        (str(each.leaks), _gib(each.mib), _name(each), each.repository, date_of(each.last_run.time), _link(each.last_run))
+        (
+            str(each.leaks),
+            _gib(each.mib),
+            _name(each),
+            each.repository,
+            date_of(each.last_run.time),
+            _link(each.last_run),
+        )
         for each in history.workflows[:MOST_WORKFLOWS]
     ]
     yield from console.table(("leaks", "GiB", "workflow", "repository", "last", "run"), rows)
@@ -66,7 +72,14 @@ def _gpus(history: History) -> Iterator[str]:
     gpus = history.gpus[:MOST_GPUS]
     head = ("host", "GPU", "faults", "resets", "failed jobs", "last fault (UTC)", "PCI", "UUID")
     rows = [
-        (gpu.host, gpu.id or "all", *map(str, (gpu.faults, gpu.resets, gpu.failed_jobs)), _fault(gpu), gpu.pci, gpu.uuid)
+        (
+            gpu.host,
+            gpu.id or "all",
+            *map(str, (gpu.faults, gpu.resets, gpu.failed_jobs)),
+            _fault(gpu),
+            gpu.pci,
+            gpu.uuid,
+        )
         for gpu in gpus
     ]
     for line, gpu in zip(console.table(head, rows), (None, *gpus)):

@@ -15,4 +15,6 @@ def render(report: Report) -> str:
 def plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return {name: plain(each) for name, each in value._asdict().items()}
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
     return [plain(each) for each in value] if isinstance(value, tuple) else value
