@@ -180,4 +180,9 @@ def burn(baselines):
     subprocess.run([sys.executable, "-W", "ignore", "-m", "benchmarks.burn"], cwd=CHECKOUT, check=True)
 
 
-SCENARIOS = {each.__name__: each for each in (pipeline, monitors, interfaces, scale, fleet, launch, burn)}
+def history(baselines):
+    print(flush=True)
+    subprocess.run([sys.executable, "-m", "benchmarks.history"], cwd=CHECKOUT, check=True)
+
+
+SCENARIOS = {each.__name__: each for each in (pipeline, monitors, interfaces, scale, fleet, launch, burn, history)}

@@ -123,7 +123,8 @@ class _Entry:
     def _lasting(self, assessment: Assessment) -> dict[Names, tuple[Reason, str]]:
         """Gives each lasting fault's reason, and the check that found it."""
         if not assessment.statuses:
-            return {HOST: (reason, "") for reason in self._report.lasting_faults.values()}
+            reason = self._report.lasting_faults.get("")
+            return {HOST: (reason, "")} if reason else {}
         faulty = lasting.by_gpu(assessment)
         return {_names(each.gpu): (each.reason, _check(each)) for each in assessment.statuses if each.gpu.id in faulty}
 
