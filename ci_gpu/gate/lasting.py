@@ -12,6 +12,8 @@ from ci_gpu.model.gpu import IDLE_BYTES
 
 def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
     """Gives each lasting fault's reason by GPU, or under "" the host's. It gives none if the gate would pass."""
+    if assessment.inventory.is_unasked:
+        return {}
     if not assessment.statuses:
         if fault := assessment.inventory.fault:
             return {"": fault.reason} if _is_the_hosts(fault.may_be_set_up, assessment) else {}

@@ -9,7 +9,6 @@ import json
 import math
 import os
 import re
-import threading
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.process import Container
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.util import programs
+from ci_gpu.util.deadline import start_thread
 
 TIMEOUT = 3.0  # seconds for an engine to answer
 AS_ROOT = "sudo"  # as the first word of an engine's command
@@ -175,8 +175,8 @@ def begin_disposal(
                 break
             done.append(verb)
 
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
+    if not (thread := start_thread(work)):
+        return lambda: Disposal(complaint="this user is at its process limit")
 
     def disposal() -> Disposal | None:
         thread.join(1)

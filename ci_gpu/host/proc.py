@@ -7,16 +7,18 @@ import os
 import pwd
 import re
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from ci_gpu.host.graphics import clients
 from ci_gpu.model.process import Process
-from ci_gpu.util.files import list_or_empty, read_bytes
+from ci_gpu.util.files import list_or_empty, read_bytes, read_or_empty
 
 GONE = (FileNotFoundError, ProcessLookupError)
 PF_EXITING, PF_KTHREAD = 0x4, 0x200000
 KILL_BIT, TERM_BIT = 1 << signal.SIGKILL - 1, 1 << signal.SIGTERM - 1
+WEDGED_AFTER = 0.25  # seconds in state D; a wait for a disk is shorter
 
 _DEVICE = r"(/dev/(?:nvidia(?:\d+|ctl|-uvm)|nvmap|kfd|dxg|dri/(?:renderD|card)\d+))(?: \(deleted\))?$"
 _DEVICE_STARTS = ("/dev/nvidia", "/dev/nvmap", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -76,6 +78,16 @@ def owner_of_thread(thread: int) -> int | None:
         return int(_status(f"/proc/{thread}")["Tgid"])
     except (*GONE, PermissionError):
         return None
+
+
+def is_wedged(pid: int) -> bool:
+    """Says whether a thread of the process stays in state D. It may hold the lock that a reader of `maps` waits for."""
+    threads, deadline = list_or_empty(f"/proc/{pid}/task"), time.monotonic() + WEDGED_AFTER
+    while threads := [each for each in threads if "\nState:\tD" in read_or_empty(f"/proc/{pid}/task/{each}/status")]:
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.005)
+    return False
 
 
 def _status(folder: str) -> dict[str, str]:
@@ -152,6 +164,11 @@ def _devices(process: Process, folder: str) -> Process:
 
 def _open_devices(folder: str) -> set[str]:
     return {match[1] for target in descriptors(folder, _DEVICE_STARTS) if (match := re.match(_DEVICE, target))}
+
+
+def open_files(folder: str) -> dict[str, str]:
+    """Gives the paths of the open files, by descriptor."""
+    return _links(folder, ("/",))
 
 
 def descriptors(folder: str, starts: tuple[str, ...]) -> set[str]:

@@ -82,6 +82,10 @@ class Scanner:
         self._read_all = self._read_all if recent else self._scanned
         return self
 
+    def forget_blocked(self) -> None:
+        """Lets the next scan try again the processes whose files could not be read."""
+        self._blocked.clear()
+
     def has_found(self, name: str) -> bool:
         """Says whether the last scan found a process of this name."""
         return any(process.name == name for process in self._found.values())
@@ -158,7 +162,7 @@ class Scanner:
         found = self._found
         present = [pid for pid in pids if pid in found]
         willing = {pid: found[pid] for pid in present if found[pid].key not in self._blocked}
-        answers = gather(lambda pid: reader(willing[pid]), willing, TIMEOUT)
+        answers = gather(lambda pid: reader(willing[pid]), willing, TIMEOUT, proc.is_wedged)
         for pid in present:
             if pid not in answers:
                 self._blocked.add(found[pid].key)

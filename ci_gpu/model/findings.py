@@ -80,6 +80,7 @@ class Code(Word):
     ENGINE_FAILED = "engine-failed"
     SUDO_REFUSED = "sudo-refused"
     MPS_FAILED = "mps-failed"
+    BUILD_LOCK_LEFT = "build-lock-left"
     MEMORY_BACK = "memory-back"
     GPU_FIT = "gpu-fit"
     GPU_BUSY = "gpu-busy"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-from ci_gpu.model.findings import Fault
+from ci_gpu.model.findings import Fault, Reason
 
 Reading = TypeVar("Reading")
 
@@ -91,6 +91,11 @@ class Inventory(NamedTuple):
     @property
     def driver_pids(self) -> set[int]:
         return {driver_process.pid for gpu in self.gpus for driver_process in gpu.driver_processes}
+
+    @property
+    def is_unasked(self) -> bool:
+        """Says whether we could not ask the drivers for now, which is no fault of theirs or of a GPU."""
+        return self.fault is not None and self.fault.reason is Reason.BUSY
 
     def spoiled_by(self, fault: Fault) -> Inventory:
         """Gives the same GPUs, of which nothing is known any more."""

@@ -39,6 +39,11 @@ class GpuRow(NamedTuple):
     reason: Reason
 
     @property
+    def was_judged(self) -> bool:
+        """A selected GPU goes unjudged only if the driver could not be asked, as at the user's process limit."""
+        return self.in_scope and not (self.reason is Reason.BUSY and self.after_mib is None)
+
+    @property
     def verdict(self) -> str:
         return "fit" if self.fit else f"not fit: {self.reason or 'unproven'}" if self.in_scope else "not selected"
 

@@ -21,18 +21,24 @@ STUCK_AFTER = 0.25
 
 
 def kill(session: Session, assessment: Assessment) -> Assessment:
-    if session.settings.dry_run:
+    if session.settings.dry_run or not (assessment.targets or assessment.container_targets):
         return assessment
+    from ci_gpu.pipeline import build_locks
+
+    locks: build_locks.Held = {}
     grace_ends = time.monotonic() + session.settings.term_grace
     give_up = grace_ends + session.settings.kill_wait
     while (fresh := _new_targets(session, assessment)) or new_container_targets(session, assessment):
+        locks.update(build_locks.held_by(session, assessment, fresh))
         _end_mps_clients(session, assessment, fresh)
         stopping = Stopping(session)
         round_ = _Round(session, stopping.take(fresh, assessment))
         if round_.terminate(grace_ends):
             # While their parents live, children started since the last scan can still be told for what they are.
             assessment = session.scan()
-            round_.add(stopping.take(_new_targets(session, assessment), assessment))
+            late = _new_targets(session, assessment)
+            locks.update(build_locks.held_by(session, assessment, late))
+            round_.add(stopping.take(late, assessment))
         round_.finish(max(give_up, time.monotonic() + min(session.settings.kill_wait, STUCK_AFTER)))
         began = time.monotonic()
         stopping.finish()
@@ -40,6 +46,8 @@ def kill(session: Session, assessment: Assessment) -> Assessment:
         assessment = session.scan()
         if time.monotonic() > give_up + STUCK_AFTER:
             break
+    if locks:
+        build_locks.warn(session, locks)
     return assessment
 
 

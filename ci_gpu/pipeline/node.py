@@ -18,7 +18,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import SHIMS
 from ci_gpu.ownership.logs_needed import moments_by_runner
 from ci_gpu.pipeline.prefetch import Prefetch
-from ci_gpu.probe.attempt import Attempt, Order, Outcome
+from ci_gpu.probe.attempt import Attempt, Order, Outcome, not_probed
 from ci_gpu.util.worker import Worker
 from ci_gpu.vendors.driver_query import DriverQuery
 
@@ -62,6 +62,20 @@ class Node(Protocol):
         """Lets go of the driver. A later scan starts anew."""
 
 
+class _Postponed:
+    """An attempt that met the process limit. It starts when its outcome is needed, by when a leftover may be gone."""
+
+    def __init__(self, order: Order, start: Callable[[Order], Attempt | None]) -> None:
+        self.order, self._start = order, start
+
+    def outcome(self, waiting: Waiting) -> Outcome:
+        attempt = self._start(self.order)
+        return attempt.outcome(waiting) if attempt else Outcome(not_probed("this user is at its process limit"))
+
+    def close(self) -> None:
+        """It has no process of its own."""
+
+
 class ThisHost:
     """The machine that we run on. What only some hosts and options need is imported when it is first needed."""
 
@@ -78,8 +92,11 @@ class ThisHost:
         self._root: Root | None = None
         self._engines: Engines | None = None
         self._wants_root = settings.sudo and os.geteuid() != 0
+        self._was_at_limit = False
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
+        if self._was_at_limit and not self._driver_query.answer(waiting).is_unasked:
+            self._forget_limit()
         self._driver_query.ask()
         if self._wants_root:
             self._become_root()
@@ -87,6 +104,7 @@ class ThisHost:
         self._scanner = swept if swept and not self._root else self.call(Scanner.scan, self._scanner, self._workers)
         self._list_containers()  # while the driver is being asked
         inventory = self._driver_query.answer(waiting)
+        self._was_at_limit |= inventory.is_unasked
         numbers = inventory.driver_pids
         listeners = self._listeners()
         wanted = [*wanted, *(pid for pids in listeners.values() for pid in pids)]
@@ -110,7 +128,14 @@ class ThisHost:
         return self._driver_query.answer(waiting) if waiting else self._driver_query.poll(0)
 
     def probe(self, order: Order) -> Probing:
-        self._attempts.append(Attempt(order))  # never through sudo: it loads the job's libraries
+        self._driver_query.start()  # it has the first claim to the last process that this user may start
+        return self._attempt(order) or _Postponed(order, self._attempt)
+
+    def _attempt(self, order: Order) -> Attempt | None:
+        try:
+            self._attempts.append(Attempt(order))  # never through sudo: it loads the job's libraries
+        except BlockingIOError:
+            return None
         return self._attempts[-1]
 
     def release(self) -> None:
@@ -129,12 +154,21 @@ class ThisHost:
     def _new_driver_query(self, worker: Worker | None = None) -> DriverQuery:
         return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, worker)
 
+    def _forget_limit(self) -> None:
+        """Processes can be started again, so what failed for want of one gets another try."""
+        self._was_at_limit, self._engines = False, None
+        self._wants_root = self._settings.sudo and os.geteuid() != 0 and not self._root
+        self._scanner.forget_blocked()
+        self.problems[:] = [each for each in self.problems if each.code not in (Code.ENGINE_SILENT, Code.SUDO_REFUSED)]
+
     def _become_root(self) -> None:
         from ci_gpu.host.sudo import RefusedError, Root
 
         self._wants_root = False
         try:
             self._root = Root()
+        except BlockingIOError:  # the process limit; the next scan tries again
+            self._wants_root = True
         except RefusedError as error:
             message = f"--sudo cannot be used, so other users' processes are out of reach: {error}."
             remedy = f"Let this user run {sys.executable} as root without a password (NOPASSWD in sudoers)."

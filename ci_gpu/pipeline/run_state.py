@@ -24,6 +24,7 @@ class Scratch(NamedTuple):
     left: tuple[Segment, ...] = ()
     used: int = 0  # of /dev/shm
     total: int = 0
+    sweepable: tuple[Segment, ...] = ()  # those that are left, and that --sweep-shm would delete
 
 
 class Remedy(NamedTuple):

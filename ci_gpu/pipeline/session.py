@@ -86,7 +86,7 @@ class Session:
 
     def _judge(self, inventory: Inventory, table: ProcessTable, afresh: bool) -> Assessment:
         state, last = self.state, self.state.last
-        if last and not (afresh and len(inventory.gpus) >= len(last.inventory.gpus)):
+        if last and not (last.inventory.is_unasked or (afresh and len(inventory.gpus) >= len(last.inventory.gpus))):
             inventory, chosen = assessment.including(inventory, last.inventory), last.selection
         else:
             chosen = self._select(inventory, last)

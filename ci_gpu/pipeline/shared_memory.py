@@ -18,5 +18,8 @@ def tidy(session: Session, assessment: Assessment, may_delete: bool) -> None:
         if settings.sweep_shm:
             doomed = [*dict.fromkeys(doomed + scratch.sweepable(found, assessment.table, assessment.running_since))]
         deleted = node.call(shm.delete, doomed) if may_delete and not settings.dry_run else []
-    left = set(found) - set(deleted)
-    session.state.scratch = Scratch(tuple(deleted), tuple(each for each in found if each in left), *shm.fullness())
+    gone = set(deleted)
+    left, sweepable = [each for each in found if each not in gone], []
+    if left and not settings.sweep_shm:
+        sweepable = scratch.sweepable(left, assessment.table, assessment.ownership.oldest_running_work())
+    session.state.scratch = Scratch(tuple(deleted), tuple(left), *shm.fullness(), tuple(sweepable))

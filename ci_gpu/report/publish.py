@@ -13,7 +13,6 @@ from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
 from ci_gpu.report.formats import console, github
 from ci_gpu.util.deadline import gather
-from ci_gpu.util.files import replace_file
 
 TIMEOUT = 5.0  # seconds, for a dead network mount
 
@@ -57,11 +56,14 @@ def _overwrite(path: str, content: str) -> None:
 
 
 def _replace(path: str, content: str) -> None:
-    """The exporter may read it at any moment."""
+    """The exporter may read it at any moment, and other runners may write to it."""
+    from ci_gpu.report.formats import metrics
+    from ci_gpu.util import shared_file
+
     if os.path.exists(path) and not os.path.isfile(path):
         return _overwrite(path, content)
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    return replace_file(path, content.encode())
+    return shared_file.update(path, lambda earlier: metrics.merge(earlier.decode(errors="replace"), content).encode())
 
 
 _FORMATS = {

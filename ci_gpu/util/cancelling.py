@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ci_gpu.util.deadline import start_thread
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -31,7 +33,7 @@ def interrupt_at_hang_up(descriptor: int = 0) -> None:
         hang_up.poll()
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
-    threading.Thread(target=watch, daemon=True).start()
+    start_thread(watch)  # at the process limit we go without, and end at our own timeouts
 
 
 @contextmanager

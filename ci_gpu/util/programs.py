@@ -7,9 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
 from ci_gpu.util import cancelling
@@ -33,9 +32,10 @@ def find(name: str) -> str | None:
 def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, feed: str = "") -> Result:
     """Runs a program with `feed` as its input. At the timeout, or a cancellation, its process group is killed."""
     # Files, not pipes: a daemon that it starts would hold a pipe open.
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+    with ExitStack() as files:
         process = None
         try:
+            out, err = files.enter_context(_nameless_file()), files.enter_context(_nameless_file())
             with cancelling.held():  # or it could be running before we have its PID
                 process = subprocess.Popen(
                     argv, stdin=subprocess.PIPE, stdout=out, stderr=err, env=env, start_new_session=True
@@ -52,6 +52,17 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
         said, complained = (_text(file) for file in (out, err))
     last = complained.strip().splitlines()[-1:] or [f"exit status {process.returncode}"]
     return Result(process.returncode, said, last[0][:300] if process.returncode else "")
+
+
+def _nameless_file() -> IO[bytes]:
+    """Makes a file in memory, since a host may have no writable temporary folder, or a full one."""
+    with suppress(AttributeError, OSError):  # some builds of Python lack it, and some sandboxes refuse it
+        return open(os.memfd_create("gpu-hygiene"), "w+b")
+    import tempfile
+
+    with suppress(OSError):
+        return tempfile.TemporaryFile(dir="/dev/shm")
+    return tempfile.TemporaryFile()
 
 
 def _text(file: IO[bytes]) -> str:

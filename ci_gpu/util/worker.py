@@ -107,11 +107,17 @@ class Worker(Channel):
         """The worker process calls `warm_up` while it waits for the first request.
 
         With a `new_environment`, it first becomes a new interpreter, whose loader has seen no other.
+        At the user's process limit this raises BlockingIOError.
         """
         (their_incoming, outgoing), (incoming, their_outgoing) = os.pipe(), os.pipe()
         super().__init__(incoming, outgoing)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the kernel would reap it and reuse its PID
-        self.pid = os.fork()
+        try:
+            self.pid = os.fork()
+        except OSError:
+            for descriptor in (their_incoming, outgoing, incoming, their_outgoing):
+                os.close(descriptor)
+            raise
         if not self.pid:
             _serve_in_fork(their_incoming, their_outgoing, warm_up, new_environment)
         os.close(their_incoming)

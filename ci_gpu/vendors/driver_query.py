@@ -9,8 +9,16 @@ from contextlib import suppress
 
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Inventory
+from ci_gpu.util.deadline import gather
 from ci_gpu.util.worker import Worker
 from ci_gpu.vendors import VENDORS
+
+AT_PROCESS_LIMIT = Fault(
+    "the driver cannot be asked, since this user is at its process limit",
+    "End some of the user's processes, or raise `ulimit -u`, TasksMax or the container's PID limit.",
+    Reason.BUSY,
+)
+REAPED_WITHIN = 1.0  # seconds; a process that we have ended counts towards the limit until its parent reaps it
 
 
 def new_worker() -> Worker:
@@ -24,20 +32,25 @@ class DriverQuery:
     def __init__(self, timeout: float, skip: Collection[str], worker: Worker | None = None) -> None:
         self._timeout, self._skip, self._worker = timeout, skip, worker
         self._known = self._latest = Inventory()
-        self._gave_up = False
+        self._gave_up = self._was_at_limit = False
         self._deadline = 0.0
 
     @property
     def pid(self) -> int:
         return self._worker.pid if self._worker else 0
 
+    def start(self) -> Worker | None:
+        """Gives the worker process, and starts it if need be. At the user's process limit there is none."""
+        with suppress(BlockingIOError):
+            self._worker = self._worker or new_worker()
+        return self._worker
+
     def ask(self) -> None:
         """Begins a GPU poll and returns at once, so that the caller can scan processes meanwhile."""
-        if not self._gave_up and not self._deadline:
-            self._worker = self._worker or new_worker()
+        if not self._gave_up and not self._deadline and (worker := self.start()):
             self._deadline = time.monotonic() + self._timeout
             try:
-                self._worker.ask(self._timeout, _messages, self._skip)
+                worker.ask(self._timeout, _messages, self._skip)
             except OSError:
                 self._give_up("crashed its caller")
 
@@ -49,6 +62,11 @@ class DriverQuery:
 
     def poll(self, seconds: float) -> Inventory | None:
         """Gives the inventory, or None if the driver has not answered within so many seconds."""
+        patience = time.monotonic() + (min(seconds, REAPED_WITHIN) if self._was_at_limit else 0)
+        while not self.start():
+            if time.monotonic() >= patience:
+                return self._unasked()
+            time.sleep(0.01)
         self.ask()
         while self._worker and self._deadline and not self._gave_up:
             left = self._deadline - time.monotonic()
@@ -63,6 +81,14 @@ class DriverQuery:
     def close(self) -> None:
         if self._worker:
             self._worker.close()
+
+    def _unasked(self) -> Inventory:
+        """Tells the GPUs apart, so that leftovers can be ended. Only a worker process may call the driver itself."""
+        from ci_gpu.vendors.survey import outline
+
+        self._was_at_limit = True
+        outlined = gather(lambda _: outline(), [None], self._timeout).get(None, Inventory())
+        return outlined.spoiled_by(AT_PROCESS_LIMIT)
 
     def _receive(self, worker: Worker) -> None:
         try:

@@ -57,6 +57,10 @@ class Vendor(ABC):
         """Gives what is known without asking the driver. A report names these GPUs if `read` then hangs."""
         return None
 
+    def outline(self, on_bus: list[str]) -> Inventory:
+        """Tells the GPUs apart without anything that may hang, for a caller that has no worker process to abandon."""
+        return self.sketch(on_bus) or Inventory()
+
     @abstractmethod
     def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
         """Gives the vendor's GPUs, numbered from 0, with a reading for each check that is not in `skip`.

@@ -24,6 +24,12 @@ def survey(skip: Collection[str]) -> Iterator[Inventory]:
     yield _without_stand_ins(whole)
 
 
+def outline() -> Inventory:
+    """Gives what the kernel's files say of the GPUs, without a call to any driver's library."""
+    on_bus = bus.addresses()
+    return combine({each.name: each.outline(on_bus[each.name]) for each in VENDORS}, on_bus)
+
+
 def _without_stand_ins(whole: Inventory) -> Inventory:
     """A display chip takes over the index of a lost card, so a mask that meant the card would now select the chip."""
     cards = [gpu for gpu in whole.gpus if gpu.present and not gpu.is_display_chip]

@@ -104,3 +104,17 @@ def test_the_segments_of_someones_work_outlive_scope_all(node, gpu, runner, make
     persons.map(make("psm_00000001"))
     assert_ended(runner.job().tool("run --scope all"), persons)
     assert present(node) == {"psm_00000001"}
+
+
+def test_a_sweep_is_advised_only_where_it_would_delete_something(node, gpu, runner, make):
+    node.init.mount("shm", "/dev/shm", "tmpfs", options="size=1m")
+    neighbour, job = node.runner("runner-b").job(), runner.job()
+    scratch = "head -c 1000000 /dev/zero >/dev/shm/psm_00000001"
+    full = job.step(f"sleep 0.03; {scratch}; exec gpu-hygiene run")
+    assert ("nearly full" in alerts(full), "psm_00000001" in full.log, "--sweep-shm" in full.log) == (True, True, False)
+    neighbour.exit()
+    job.exit()
+    job = runner.job()
+    assert "--sweep-shm" not in runner.container_step(job).tool("run").log
+    assert "--sweep-shm` would delete 1 file" in alerts(job.tool("run"))
+    assert alerts(job.tool("clean --sweep-shm")) == ""

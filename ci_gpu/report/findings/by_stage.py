@@ -54,7 +54,7 @@ class Findings:
             gate = GateFindings(state, last, settings, names, host, self._level)
             ports = host_findings.ports(last, settings.port, names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
-            scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
+            scratch = host_findings.shared_memory(state.scratch)
             found[gating] += (*_remedy(state), *gated, *scratch)
 
     def _burn(self) -> None:

@@ -38,7 +38,10 @@ def ports(assessment: Assessment, wanted: Sequence[int], names: Names, level: Le
         yield Finding(Code.PORT_TAKEN, name, level, f"Port {port} is taken by {who}.", remedy, Reason.BUSY)
 
 
-def shared_memory(scratch: Scratch, sweeping: bool) -> Iterator[Finding]:
+def shared_memory(scratch: Scratch) -> Iterator[Finding]:
+    size = text.size(sum(each.size for each in scratch.sweepable))
+    sweep = f"`gpu-hygiene clean --sweep-shm` would delete {text.count(len(scratch.sweepable), 'file')} ({size})."
+    sweep = sweep if scratch.sweepable else ""
     if scratch.deleted:
         yield Finding(
             Code.SHM_DELETED,
@@ -47,17 +50,16 @@ def shared_memory(scratch: Scratch, sweeping: bool) -> Iterator[Finding]:
             f"Deleted from /dev/shm: {_files(scratch.deleted)}.",
         )
     if scratch.left:
-        remedy = "" if sweeping else "--sweep-shm deletes such files."
         yield Finding(
             Code.SHM_UNUSED,
             "shared memory left",
             Level.NOTICE,
             f"Unused scratch in /dev/shm: {_files(scratch.left)}.",
-            remedy,
+            sweep,
         )
     if scratch.total and scratch.used >= NEARLY_FULL * scratch.total:
         message = f"/dev/shm is nearly full ({text.size(scratch.used)} of {text.size(scratch.total)})."
-        remedy = "A job that fills it dies of SIGBUS. Try --sweep-shm, delete what is not needed, or enlarge it."
+        remedy = f"A job that fills it dies of SIGBUS. Delete what is not needed, or enlarge it. {sweep}".strip()
         yield Finding(Code.SHM_FULL, "shared memory full", Level.WARNING, message, remedy)
 
 

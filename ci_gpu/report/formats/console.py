@@ -11,12 +11,13 @@ from typing import TextIO
 
 from ci_gpu.model.findings import Finding, Level, Status
 from ci_gpu.model.report import Report, Stage
-from ci_gpu.report import text
+from ci_gpu.report import busy, text
 from ci_gpu.report.formats import github
 from ci_gpu.util.sanitise import sanitise
 
 RED, GREEN, YELLOW, CYAN, BOLD, DIM = "1;31", "1;32", "1;33", "36", "1", "2"
 LEVEL_COLOURS = {Level.ERROR: RED, Level.WARNING: YELLOW, Level.NOTICE: CYAN, Level.OK: GREEN}
+STATUS_COLOURS: dict[str, str] = {Status.FAILED: RED, Status.DEGRADED: YELLOW, busy.WORD: CYAN}
 ERASE = "\r\x1b[K"
 MOST_LINES = 200  # of one kind; the JSON report has them all
 
@@ -58,6 +59,7 @@ class Log:
         self._colour = terminal and not environ.get("NO_COLOR")
 
     def lines(self, report: Report) -> Iterator[str]:
+        word = busy.status_word(report)
         debug = [f"  {host.host}: {line}" for host in report.hosts for line in host.debug]
         yield from self._group("debug", debug + [f"  {line}" for line in report.debug])
         if report.hosts:
@@ -78,8 +80,8 @@ class Log:
             yield from github.annotate(report)
         for name, value in report.exported.items():
             yield f"Exported {name}={value}" if self._actions else f"To use the fit GPUs: export {name}={value}"
-        colour = RED if report.status == Status.FAILED else YELLOW if report.status == Status.DEGRADED else GREEN
-        yield f"{self._paint(colour, report.status.upper())} {report.host}: {report.headline} ({report.seconds:.2f} s)"
+        status = self._paint(STATUS_COLOURS.get(word, GREEN), word.upper())
+        yield f"{status} {report.host}: {report.headline} ({report.seconds:.2f} s)"
 
     def _group(self, title: str, lines: Sequence[str]) -> Iterator[str]:
         if lines:

@@ -9,7 +9,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from ci_gpu.model.findings import Finding, Level, Status
 from ci_gpu.model.report import Report
-from ci_gpu.report import text
+from ci_gpu.report import busy, text
 
 HOST_HEAD = ("hosts", "status", "GPUs", "verdict")
 PROCESS_HEAD = ("host", "pid", "user", "GPU", "memory", "class", "outcome", "command", "evidence")
@@ -29,6 +29,7 @@ def host_rows(report: Report) -> list[tuple[str, ...]]:
         models = [gpu.model or "?" for gpu in host.gpus if gpu.in_scope]
         gpus = text.some([f"{models.count(model)} x {text.shorten(model, 40)}" for model in dict.fromkeys(models)])
         status = f"{host.status}: {host.reason}" if host.status == Status.FAILED and host.reason else host.status
+        status = busy.WORD if busy.is_only_busy(host) else status
         alike.setdefault((status, gpus, text.shorten(host.headline, 100)), []).append(host.host)
     return [(fold(hosts), *facts) for facts, hosts in alike.items()]
 

@@ -1,54 +1,146 @@
-"""A textfile for Prometheus's node exporter. This is imported only for --metrics, since its library loads slowly."""
+"""A textfile for Prometheus's node exporter. This is imported only for --metrics, since its library loads slowly.
+
+Several runners may share one file. Each run replaces the series of the GPUs that it judged, and keeps the others.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
-from ci_gpu.model.findings import Status
+from ci_gpu.model.findings import Code, Status
 from ci_gpu.model.gpu import MIB
-from ci_gpu.model.report import Report
+from ci_gpu.model.report import GpuRow, Report
 
+PREFIX = "gpu_hygiene_"
 Samples = list[tuple[Mapping[str, str], float]]
 
 
 def render(report: Report) -> str:
-    """Gives the text of the file."""
-    registry = CollectorRegistry()
-    registry.register(_ReportCollector(report))
-    return generate_latest(registry).decode()
+    """Gives the text of the file, as if no other run wrote to it."""
+    return _text(_metrics("gauge", _gauges(report)))
 
 
-class _ReportCollector(Collector):
-    """Turns a report into gauges. The library's `Gauge` would write into a job's PROMETHEUS_MULTIPROC_DIR."""
+def merge(earlier: str, page: str) -> str:
+    """Gives this run's `page`, with what the `earlier` one says of the GPUs that this run did not judge."""
+    metrics = {metric.name: metric for metric in text_string_to_metric_families(page)}
+    judged = _gpus([sample for metric in metrics.values() for sample in metric.samples]).values()
+    samples = _samples(earlier)
+    kept = {key for key, gpu in _gpus(samples).items() if not any(map(gpu.is_replaced_by, judged))}
+    for name, metric in metrics.items():
+        if name.startswith(f"{PREFIX}gpu_"):
+            by_gpu = {_key(each): each for each in samples if each.name == name and _key(each) in kept}
+            metric.samples.extend(by_gpu.values())
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def any_gpu(name: str) -> bool:
+        return any(sample.value for sample in metrics[PREFIX + name].samples)
 
-    def collect(self) -> Iterator[Metric]:
-        for name, (description, samples) in _gauges(self._report).items():
-            metric = Metric(f"gpu_hygiene_{name}", description, "gauge")
-            for labels, value in samples:
-                metric.add_sample(metric.name, dict(labels), value)
-            yield metric
+    for name, value, applies in (("fit", 0, "gpu_failed_gate"), ("lasting_fault", 1, "gpu_lasting_fault")):
+        if any_gpu(applies):
+            metrics[PREFIX + name].samples = [Sample(PREFIX + name, {}, value)]
+    return _text(metrics.values())
 
 
 def _gauges(report: Report) -> dict[str, tuple[str, Samples]]:
-    """Gives each gauge's description and samples, by its name."""
-    rows = [({"gpu": row.id, "uuid": row.uuid}, row) for row in report.gpus if row.in_scope]
+    """Gives each gauge's description and samples, by its name. The name of one that is by GPU begins with `gpu_`."""
+    rows = [({"gpu": row.id, "uuid": row.uuid}, row) for row in _judged(report)]
+    failed, now = report.status == Status.FAILED, int(time.time())
     return {
-        "fit": ("Whether the node passed the gate.", [({}, report.status != Status.FAILED)]),
+        "fit": ("Whether the node passed the gate.", [({}, not failed)]),
         "lasting_fault": ("Whether the next job would fail too.", [({}, bool(report.lasting_faults))]),
         "gpu_fit": ("Whether the GPU is fit.", [({**gpu, "reason": row.reason}, row.fit) for gpu, row in rows]),
+        "gpu_failed_gate": (
+            "Whether the GPU kept its last run from passing.",
+            [(gpu, failed and not row.fit) for gpu, row in rows],
+        ),
+        "gpu_lasting_fault": (
+            "Whether the GPU would fail the next job too.",
+            [(gpu, row.id in report.lasting_faults) for gpu, row in rows],
+        ),
         "gpu_memory_used_bytes": (
             "Memory in use after the run.",
             [(gpu, row.after_mib * MIB) for gpu, row in rows if row.after_mib is not None],
         ),
+        "gpu_last_run_timestamp_seconds": (
+            "When the GPU was last judged.",
+            [({**gpu, "pci": row.pci}, now) for gpu, row in rows],
+        ),
         "killed_processes": ("Processes ended by the last run.", [({}, report.killed)]),
         "freed_bytes": ("Memory freed by the last run.", [({}, report.freed_mib * MIB)]),
         "duration_seconds": ("How long the last run took.", [({}, round(report.seconds, 3))]),
-        "last_run_timestamp_seconds": ("When the last run ended.", [({}, int(time.time()))]),
+        "last_run_timestamp_seconds": ("When the last run ended.", [({}, now)]),
     }
+
+
+def _judged(report: Report) -> list[GpuRow]:
+    """A run that did not finish has judged no GPU, and so must clear no fault."""
+    codes = {finding.code for stage in report.stages for finding in stage.findings}
+    return [] if codes & {Code.CANCELLED, Code.INTERNAL_ERROR} else [row for row in report.gpus if row.was_judged]
+
+
+def _metrics(kind: str, table: Mapping[str, tuple[str, Samples]]) -> Iterator[Metric]:
+    for name, (description, samples) in table.items():
+        metric = Metric(PREFIX + name, description, kind)
+        for labels, value in samples:
+            metric.add_sample(metric.name, dict(labels), value)
+        yield metric
+
+
+class _Collected(Collector):
+    """Hands over finished metrics. The library's `Gauge` would write into a job's PROMETHEUS_MULTIPROC_DIR."""
+
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._metrics = list(metrics)
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def _text(metrics: Iterable[Metric]) -> str:
+    registry = CollectorRegistry()
+    registry.register(_Collected(metrics))
+    return generate_latest(registry).decode()
+
+
+def _samples(page: str) -> list[Sample]:
+    """Reads a page line by line, so that a damaged line costs no other. The exporter refuses timestamps."""
+    found = []
+    for line in page.split("\n"):
+        try:
+            families = [*text_string_to_metric_families(line)] if line.startswith(PREFIX) else []
+        except (ValueError, IndexError):
+            continue
+        found += [Sample(*sample[:3]) for family in families for sample in family.samples]
+    return found
+
+
+class _Gpu(NamedTuple):
+    """A GPU as a page names it."""
+
+    id: str
+    uuid: str
+    pci: str
+
+    def is_replaced_by(self, other: _Gpu) -> bool:
+        """An index says least, since each container counts from 0. A new card has its predecessor's address."""
+        if self[:2] == other[:2] or (self.uuid and self.uuid == other.uuid):
+            return True
+        if not (self.pci and other.pci):
+            return self.id == other.id
+        instances = {gpu.id.partition(":")[2] for gpu in (self, other)}  # under MIG, they share an address
+        return self.pci == other.pci and (len(instances) == 1 or "" in instances)
+
+
+def _key(sample: Sample) -> tuple[str, str]:
+    return sample.labels.get("gpu", ""), sample.labels.get("uuid", "")
+
+
+def _gpus(samples: list[Sample]) -> dict[tuple[str, str], _Gpu]:
+    addresses = {_key(sample): sample.labels["pci"] for sample in samples if "pci" in sample.labels}
+    return {key: _Gpu(*key, addresses.get(key, "")) for key in map(_key, samples) if key[0]}

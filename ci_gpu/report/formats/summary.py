@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ci_gpu.model.findings import Level, Status
 from ci_gpu.model.report import ProcessRow, Report
-from ci_gpu.report import text
+from ci_gpu.report import busy, text
 
 MOST_BYTES = 400_000  # GitHub drops a summary over 1 MiB whole, and the step may add its own
 MOST_ROWS = 100
@@ -47,7 +47,8 @@ def bar(used: int | None, total: int | None) -> str:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield f"### {MARKS[report.status]} GPU hygiene: {report.status}"
+    mark = busy.MARK if busy.is_only_busy(report) else MARKS[report.status]
+    yield f"### {mark} GPU hygiene: {busy.status_word(report)}"
     yield ""
     yield f"**{escape(report.headline)}** On {escape(report.host)}, in {report.seconds:.2f} s."
     yield ""

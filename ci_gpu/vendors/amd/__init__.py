@@ -35,6 +35,11 @@ class Amd(Vendor):
 
         return read(on_bus, skip=skip)
 
+    def outline(self, on_bus: list[str]) -> Inventory:
+        from ci_gpu.vendors.amd.inventory import read
+
+        return read(on_bus, with_health=False)
+
     def is_bystander(self, inventory: Inventory) -> bool:
         return bool(inventory.fault) or all(gpu.is_display_chip for gpu in inventory.gpus)
 

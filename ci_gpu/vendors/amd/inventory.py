@@ -28,7 +28,7 @@ NO_KFD = Fault(
 )
 
 
-def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inventory:
+def read(on_bus: list[str], root: str = "", skip: Collection[str] = (), with_health: bool = True) -> Inventory:
     """Describes each GPU in KFD's topology. `on_bus` has the PCI addresses of AMD's cards."""
     nodes = _nodes(root)
     if not nodes:
@@ -45,7 +45,7 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = ()) -> Inven
             gpu = gpu._replace(fault=_unreadable(facts))
         else:
             gpu = _describe(gpu, folder, facts, cards[_card(facts)] > 1, on_bus, root)
-        if gpu.present and not gpu.fault:  # partitions share their card's health
+        if with_health and gpu.present and not gpu.fault:  # partitions share their card's health
             if gpu.address not in health:
                 health[gpu.address] = _health(Card(gpu.address, root), skip)
             fault, readings = health[gpu.address]
