@@ -75,3 +75,21 @@ def test_a_program_runs_with_no_writable_temporary_folder(node, gpu, runner):
     step = runner.job().tool("run --release-timeout 0 --on-unhealthy 'touch $OUT/ran'", cwd="/")
     assert_unfit(step, "stranded")
     assert (step.out / "ran").exists()
+
+
+def test_a_job_that_is_masked_to_a_mig_instance_loses_its_leftover(gpu, runner):
+    instance = gpu.split(2)[0]
+    leftover = fill(runner.leftover(instance, 1000))
+    assert_ended(limited(runner.job(env={"CUDA_VISIBLE_DEVICES": instance.uuid}), "run"), leftover)
+
+
+def test_a_running_jobs_process_that_fills_the_limit_is_spared_under_any_scope(node, gpu, runner):
+    wanted = fill(node.runner("runner-b", uid=USER).job().start("pytest").use(gpu))
+    assert_unfit(limited(runner.job(), "run --scope all"), "busy")
+    assert wanted.alive
+
+
+def test_the_files_of_a_wedged_process_are_not_read_without_a_thread(gpu, runner):
+    runner.leftover(gpu).wedge()
+    assert "train.py" not in limited(runner.job(), "status", limit=1).log
+    assert "train.py" in runner.job().tool("status").log

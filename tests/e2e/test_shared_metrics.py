@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.checks import NO_WAIT, alerts
-from tests.sim import ALICE, CI
+from tests.sim import ALICE, ROOT
 
 RUN = f"run {NO_WAIT} --metrics /srv/prom/gpu.prom"
 
@@ -11,7 +11,7 @@ RUN = f"run {NO_WAIT} --metrics /srv/prom/gpu.prom"
 @pytest.mark.parametrize("mode", [0o777, 0o1777], ids=["plain folder", "sticky folder"])
 def test_a_fault_outlives_another_users_healthy_run_and_clears_with_its_gpu(node, mode):
     gpus, folder = node.nvidia(2), node.files.folder("/srv/prom", mode)
-    sick = node.runner("a", uid=CI, env={"CUDA_VISIBLE_DEVICES": "0"}).job()
+    sick = node.runner("a", uid=ROOT, env={"CUDA_VISIBLE_DEVICES": "0"}).job()
     healthy = node.runner("b", uid=ALICE, env={"CUDA_VISIBLE_DEVICES": "1"}).job()
     gpus[0].leak(1000)
     assert [sick.tool(RUN).code, alerts(healthy.tool(RUN))] == [1, ""]
