@@ -38,6 +38,8 @@ class TargetSelector:
         self._all_selected = all(gpu.id in self._selected for gpu in inventory.gpus if gpu.present)
         # With a dead driver we may not know which file is which GPU. A leftover is then ended wherever it is.
         self._blind = bool(inventory.fault) and not all(gpu.file and gpu.uuid for gpu in inventory.gpus)
+        # Only the driver knows a MIG instance by its name, so at the process limit such a mask selects nothing.
+        self._blind |= inventory.is_unasked and bool(selection.notes) and not selection.ids
         # Without a GPU that it should have, a driver numbers the later ones differently.
         shifted = any(gpu.on_bus_only and gpu.present for gpu in inventory.gpus)
         self._unsure = selection.ambiguous or (selection.masked and (self._blind or shifted))
