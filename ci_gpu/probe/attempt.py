@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Copy
 from ci_gpu.util.worker import Worker
-from ci_gpu.vendors.checks import FAIL, SKIP, CheckResult
+from ci_gpu.vendors.checks import SKIP, CheckResult, needs_reset
 
 START, KERNEL, MEMORY, COPIES = "start", "kernel", "memory", "copies"  # the tasks; `MEMORY` includes `KERNEL`
 EXIT_TIMEOUT = 5.0  # seconds that the driver may take to let a finished worker process go
@@ -95,7 +95,7 @@ class Attempt:
             return Outcome(not_probed("the probe did not start in time"))
         cause = f"the probe hung for {self.order.timeout:g} s while {step.doing}"
         remedy = "Look in the kernel log for the cause, then reset the GPU or reboot the host."
-        return Outcome(CheckResult(FAIL, cause, remedy, reason=Reason.DRIVER), step.places, seconds=self.order.timeout)
+        return Outcome(needs_reset(cause, remedy, Reason.DRIVER), step.places, seconds=self.order.timeout)
 
     def close(self) -> None:
         self._worker.close()

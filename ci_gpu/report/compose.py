@@ -65,7 +65,7 @@ def _headline(report: Report, state: RunState, verdict: Verdict, settings: Setti
     selected, needed = len(state.final.statuses), state.final.needed
     sentences = []
     if state.aftermath:
-        from ci_gpu.report.findings.after_job import ANSWERS
+        from ci_gpu.report.findings.aftermath import ANSWERS
 
         sentences.append(ANSWERS[state.aftermath.blame])
     if verdict.export_failure:

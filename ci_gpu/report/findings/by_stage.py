@@ -48,9 +48,9 @@ class Findings:
         state, settings, host, found = self._state, self._settings, self._report.host, self._by_stage
         opening, gating = state.stages[0], state.command.stages[-1]
         if state.aftermath:
-            from ci_gpu.report.findings import after_job
+            from ci_gpu.report.findings import aftermath
 
-            found[opening] += after_job.findings(state.aftermath)
+            found[opening] += aftermath.findings(state.aftermath)
         found[opening] += _forensics(first)
         if gating != BURN:
             found[KILL if KILL in found else opening] += _kill(state, last, settings, names, host)
@@ -63,7 +63,7 @@ class Findings:
             others = after_job.neighbours_ports(last, state.command, settings)
             ports = host_findings.ports(last, [p for p in settings.port if p not in others], names, self._level)
             gated = gate.count() if gating == BURN else (*gate, *ports)
-            scratch = host_findings.shared_memory(state.scratch, settings.sweep_shm)
+            scratch = host_findings.shared_memory(state.scratch)
             found[gating] += (*gated, *scratch)
         found[gating] += state.remedies
 
