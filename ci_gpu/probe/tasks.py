@@ -14,7 +14,7 @@ from ci_gpu.ownership.known_programs import PROBE
 from ci_gpu.probe.attempt import COPIES, MEMORY, START, Order, Outcome, Step, not_probed
 from ci_gpu.util.files import read_or_empty
 from ci_gpu.vendors import vendor_named
-from ci_gpu.vendors.checks import FAIL, PASS, REPLACE, CheckResult
+from ci_gpu.vendors.checks import PASS, REPLACE, CheckResult, needs_reset
 from ci_gpu.vendors.runtime import ALL_BITS, WORD, Block, CallError, NotProbedError, Runtime, new_seed
 
 PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
@@ -42,9 +42,7 @@ def carry_out(order: Order) -> Iterator[Step | Outcome]:
         result = runtime and runtime.fault(error, order.has_jobs_libraries)
         outcome = Outcome(result or not_probed(str(error)), step.places, is_error=bool(result))
     except WrongValueError as error:
-        outcome = Outcome(
-            CheckResult(FAIL, str(error), f"Reset the GPU. If that does not cure it: {REPLACE}"), step.places
-        )
+        outcome = Outcome(needs_reset(str(error), f"Reset the GPU. If that does not cure it: {REPLACE}"), step.places)
     except NotProbedError as error:
         outcome = Outcome(not_probed(str(error)))
     except Exception as error:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ci_gpu.model.findings import Level, Status
+from ci_gpu.model.findings import Code, Finding, Level, Status
 from ci_gpu.model.report import ProcessRow, Report
-from ci_gpu.report import text
+from ci_gpu.report import outcome, text
 
 MOST_BYTES = 400_000  # GitHub drops a summary over 1 MiB whole, and the step may add its own
 MOST_ROWS = 100
 BAR = 10
-MARKS = {
+MARKS: dict[str, str] = {
+    outcome.BUSY: "⏳",
+    **dict.fromkeys(outcome.FAULTS.values(), "💥"),
+    Level.OK: "ℹ️",  # noqa: RUF001
     Status.CLEAN: "✅",
     Status.CLEANED: "🧹",
     Status.DEGRADED: "⚠️",
@@ -35,9 +38,14 @@ def render(report: Report) -> str:
 
 def render_for_hook(report: Report) -> str:
     """Hooks add to the summary of every job, so they keep to one line where there is nothing to tell."""
-    if report.status is not Status.CLEAN or report.worst_first(Level.ERROR, Level.WARNING):
+    if report.status is not Status.CLEAN or _worth_telling(report):
         return render(report)
     return f"{MARKS[report.status]} GPU hygiene: {report.status}. {escape(report.headline)} On {escape(report.host)}.\n"
+
+
+def _worth_telling(report: Report) -> list[Finding]:
+    harmless = [each for each in report.worst_first(Level.OK) if each.code is Code.JOB_INCIDENT]
+    return report.worst_first(Level.ERROR, Level.WARNING) + harmless
 
 
 def escape(words: str) -> str:
@@ -54,7 +62,8 @@ def bar(used: int | None, total: int | None) -> str:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield f"### {MARKS[report.status]} GPU hygiene: {report.status}"
+    word = outcome.status_word(report)
+    yield f"### {MARKS[word]} GPU hygiene: {word}"
     yield ""
     yield f"**{escape(report.headline)}** On {escape(report.host)}, in {report.seconds:.2f} s."
     yield ""
@@ -65,7 +74,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield from _table(fleet.HOST_HEAD, [[*map(escape, row)] for row in fleet.host_rows(report)])
         yield ""
         processes, report = fleet.process_rows(report), fleet.digest(report)
-    problems = report.worst_first(Level.ERROR, Level.WARNING)
+    problems = _worth_telling(report)
     for finding in problems[:MOST_ROWS]:
         remedy = f"<br>**Remedy:** {escape(finding.remedy)}" if finding.remedy else ""
         yield f"- {MARKS[finding.level]} {escape(finding.statement)}{remedy}"
