@@ -64,7 +64,9 @@ def main():
             size = sum(map(os.path.getsize, history.files(history.folder(environ)))) / 2**20
             cost = statistics.median(float(python(environ, RECORD).stdout) for _ in range(3 * ROUNDS))
             print(f"{RECORDS} records, 1 in {leak_every} with a leak ({size:.1f} MiB)")
-            print(f"  history: {statistics.median(times):.2f} s; one more record, with its imports: {1000 * cost:.2f} ms")
+            print(
+                f"  history: {statistics.median(times):.2f} s; one more record, with its imports: {1000 * cost:.2f} ms"
+            )
 
 
 if __name__ == "__main__":

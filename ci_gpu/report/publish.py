@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from ci_gpu.config import parsing
 from ci_gpu.config.commands import IN_HOOK
 from ci_gpu.config.settings import Settings
+from ci_gpu.host.proc import user_name
 from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
 from ci_gpu.report.formats import console, github
@@ -65,12 +66,21 @@ def _overwrite(path: str, content: str) -> None:
 def _replace(path: str, content: str) -> None:
     """The exporter may read it at any moment, and other runners may write to it."""
     from ci_gpu.report.formats import metrics
+    from ci_gpu.state import history
     from ci_gpu.util import shared_file
 
+    def counters(earlier: str) -> str:
+        return metrics.counters(earlier, user_name(os.geteuid()), history.totals(os.environ))
+
+    def change(found: bytes) -> bytes:
+        """The totals are read under the file's lock, so that a slower run cannot set a counter back."""
+        earlier = found.decode(errors="replace")
+        return (metrics.merge(earlier, content) + counters(earlier)).encode()
+
     if os.path.exists(path) and not os.path.isfile(path):
-        return _overwrite(path, content)
+        return _overwrite(path, content + counters(""))
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    return shared_file.update(path, lambda earlier: metrics.merge(earlier.decode(errors="replace"), content).encode())
+    return shared_file.update(path, change)
 
 
 _FORMATS = {

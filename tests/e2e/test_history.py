@@ -6,12 +6,11 @@ import stat
 
 import pytest
 
-from tests.e2e.checks import assert_fit
 from tests.e2e.hooks import COMPLETED, STARTED
 from tests.e2e.test_health import log, xid
 from tests.e2e.test_python_api import python
 from tests.e2e.test_remedies import Smi, sicken
-from tests.sim import CI, HOSTNAME, ROOT
+from tests.sim import CHECKOUT, CI, HOSTNAME, ROOT
 from tests.sim.fleet import fleet, why_no_fleet
 from tests.sim.nvidia import DRIVER_NOT_LOADED
 
@@ -38,6 +37,10 @@ def one_job(runner, words="run", **how):
     step = job.tool(words)
     job.exit()
     return step
+
+
+def passed(step):
+    assert (step.code, "Traceback" in step.log) == (0, False)
 
 
 def gpu_counts(step):
@@ -86,9 +89,13 @@ def test_only_run_and_clean_are_recorded_and_only_leftovers_that_they_ended(node
     one_job(runner, "clean --dry-run")
     assert history(operator).found["workflows"] == []
     persons = node.login(CI).start("python3 thesis.py").use(gpu)
-    python(runner.job(), "ci_gpu.clean(scope='all')")
+    python(runner.job(), "ci_gpu.clean(scope='all')", env={"PYTHONPATH": str(CHECKOUT)})
     found = history(operator).found
-    assert (persons.alive, found["total"]["runs"], [each["processes"] for each in found["workflows"]]) == (False, 2, [1])
+    assert (persons.alive, found["total"]["runs"], [each["processes"] for each in found["workflows"]]) == (
+        False,
+        2,
+        [1],
+    )
 
 
 def test_a_leak_that_the_completed_hook_ends_counts_for_its_job(gpu, runner, hooks, operator):
@@ -129,7 +136,7 @@ def test_a_fault_counts_once_until_it_is_over_and_names_the_jobs_that_it_failed(
     job.exit()
     assert ("run 42" in in_a_job, "secret" in in_a_job) == (True, False)
     check = step.found["gpus"][0]["check"]
-    assert_fit(operator.tool(f"run --skip-check {check}", env=HOME))
+    passed(operator.tool(f"run --skip-check {check}", env=HOME))
     operator.tool("run", env=HOME)
     assert gpu_counts(history(operator)) == [("1", 1, 0, 2)]
     gpu.be_healthy()
@@ -160,12 +167,12 @@ def test_a_reset_counts_with_the_fault_that_it_cured(node, gpu):
     Smi(node)
     root, env = node.login(ROOT), {"XDG_STATE_HOME": "/tmp/state"}
     sicken(gpu)
-    assert_fit(root.tool("run --reset", env=env))
+    passed(root.tool("run --reset", env=env))
     assert gpu_counts(history(root, env=env)) == [("0", 1, 1, 0)]
 
 
 def test_root_makes_nothing_in_a_users_home(node, gpu):
-    assert_fit(node.login(ROOT).tool("run", env=HOME))
+    passed(node.login(ROOT).tool("run", env=HOME))
     assert not node.files(STATE).exists()
 
 
@@ -174,7 +181,7 @@ def test_a_full_disk_costs_only_the_record(node, gpu, operator):
     node.limit_space("/state", "16k")
     env = {"XDG_STATE_HOME": "/state"}
     operator.step("cat /dev/zero >/state/ballast || :")
-    assert_fit(operator.tool("run", env=env))
+    passed(operator.tool("run", env=env))
     operator.step("rm /state/ballast")
     operator.tool("run", env=env)
     assert history(operator, env=env).found["total"]["runs"] == 1
@@ -191,7 +198,7 @@ def test_what_cannot_be_read_or_written_is_said(node, gpu, operator):
     assert (step.code, "Could not write" in step.log) == (1, True)
     os.chmod(node.files(FOLDER), 0)
     assert "Permission denied" in history(operator, code=1).log
-    assert_fit(operator.tool("run", env=HOME))
+    passed(operator.tool("run", env=HOME))
     assert [operator.tool(f"history {words}").code for words in ("--since 7", "''")] == [2, 2]
 
 
@@ -205,7 +212,9 @@ def test_counters_keep_what_the_started_hook_ended_and_each_users_own(node, gpu,
     node.login(ROOT).tool("clean --metrics /metrics/gpu.prom", env={"XDG_STATE_HOME": "/tmp/state"})
     job.tool("status --metrics /metrics/gpu.prom")
     lines = node.files("/metrics/gpu.prom").read_text().splitlines()
-    values = {name.removeprefix("gpu_hygiene_"): float(value) for name, value in (x.split() for x in lines if x[0] != "#")}
+    values = {
+        name.removeprefix("gpu_hygiene_"): float(value) for name, value in (x.split() for x in lines if x[0] != "#")
+    }
     names = ("runs", "leaks", "killed_processes", "freed_bytes")
     assert [values[f'{name}_total{{user="ci"}}'] for name in names] == [2, 1, 1, 1 << 30]
     assert (values['runs_total{user="root"}'], values["killed_processes"]) == (1, 0)
@@ -219,7 +228,7 @@ def test_hosts_are_summed_and_a_fleet_check_leaves_nothing(node, gpu, runner, op
         leak(runner, gpu, f"Nightly {repository[5:]}", repository=repository)
         operator.tool("clean", env={"XDG_STATE_HOME": places[host]})
     assert operator.tool("clean new", env=HOME).code == 0
-    assert not (node.files(places["new"]).exists() or node.files(FOLDER).exists())
+    assert [each for each in (places["new"], FOLDER) if node.files(each).exists()] == []
     step = history(operator, "'gpu[01-02]' --hosts alias,new,refused", code=1)
     ranking = [(each["name"], each["leaks"], each["hosts"]) for each in step.found["workflows"]]
     assert ranking == [("Nightly trainer", 2, ["gpu01", "gpu02"]), ("Nightly secret", 1, ["gpu02"])]

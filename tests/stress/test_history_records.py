@@ -41,7 +41,9 @@ def test_what_is_written_is_read_whatever_the_names(written):
 
 
 @seeded
-@given(record(), record(), st.integers(0, 500), st.integers(0, 9), st.binary(max_size=3) | words.map(ascii).map(str.encode))
+@given(
+    record(), record(), st.integers(0, 500), st.integers(0, 9), st.binary(max_size=3) | words.map(ascii).map(str.encode)
+)
 def test_damage_costs_only_its_own_line(sound, other, start, length, junk):
     good, line = records.line(*sound).encode(), records.line(*other).encode()
     start %= len(line)

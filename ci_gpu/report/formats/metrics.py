@@ -20,6 +20,16 @@ from ci_gpu.model.report import GpuRow, Report
 
 PREFIX = "gpu_hygiene_"
 Samples = list[tuple[Mapping[str, str], float]]
+# Each has the name of its total in the history, that total's unit, and a description.
+_COUNTERS = {
+    "runs": ("runs", 1, "Runs of the commands run and clean."),
+    "failed_runs": ("failed_runs", 1, "Runs whose status was failed."),
+    "killed_processes": ("killed", 1, "Processes ended by all runs."),
+    "freed_bytes": ("freed_mib", MIB, "Memory freed by all runs."),
+    "leaks": ("leaks", 1, "Times that a job's leftovers were ended."),
+    "faults": ("faults", 1, "Faults of GPUs, each once however long it lasted."),
+    "resets": ("resets", 1, "Resets of GPUs."),
+}
 
 
 def render(report: Report) -> str:
@@ -45,6 +55,19 @@ def merge(earlier: str, page: str) -> str:
         if any_gpu(applies):
             metrics[PREFIX + name].samples = [Sample(PREFIX + name, {}, value)]
     return _text(metrics.values())
+
+
+def counters(earlier: str, user: str, totals: Mapping[str, int] | None) -> str:
+    """Gives the counters of this user's history, with those of the `earlier` page for users whose we cannot read."""
+    samples = _samples(earlier)
+    table: dict[str, tuple[str, Samples]] = {}
+    for name, (total, unit, description) in _COUNTERS.items():
+        by_user = {each.labels.get("user", ""): each.value for each in samples if each.name == f"{PREFIX}{name}_total"}
+        if totals is not None:
+            by_user[user] = totals.get(total, 0) * unit
+        if by_user:
+            table[name] = (description, [({"user": each}, value) for each, value in sorted(by_user.items())])
+    return _text(_metrics("counter", table))
 
 
 def _gauges(report: Report) -> dict[str, tuple[str, Samples]]:
@@ -88,7 +111,7 @@ def _metrics(kind: str, table: Mapping[str, tuple[str, Samples]]) -> Iterator[Me
     for name, (description, samples) in table.items():
         metric = Metric(PREFIX + name, description, kind)
         for labels, value in samples:
-            metric.add_sample(metric.name, dict(labels), value)
+            metric.add_sample(metric.name + "_total" * (kind == "counter"), dict(labels), value)
         yield metric
 
 
