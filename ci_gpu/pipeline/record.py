@@ -79,8 +79,8 @@ class _Entry:
         if not (final := self._final):
             return
         found = dict.fromkeys(self._faulty_during_the_job(), (Reason.HARDWARE, DURING_A_JOB))
-        if self._state.remedies and self._state.first:  # they may have cured it
-            found.update(self._lasting(self._state.first))
+        if before := self._state.before_remedy:  # which may have cured it
+            found.update(self._lasting(before))
         found.update(self._lasting(final))
         for names, (reason, check) in found.items():
             key = slot(*names[:2])
@@ -94,10 +94,11 @@ class _Entry:
 
     def _close_faults(self, tally: Tally, final: Assessment) -> None:
         """A `clean` runs no probe and no burn, and so cannot tell that what they found is over."""
-        faulty = {*self._lasting(final), *self._faulty_during_the_job()}
+        faulty = self._faulty_during_the_job()
         for status in final.statuses:
             key = slot(status.gpu.id, status.gpu.address)
-            if key in tally.open_faults and _names(status.gpu) not in faulty and not status.fault:
+            is_sound = status.reason in (Reason.NONE, Reason.BUSY) and _names(status.gpu) not in faulty
+            if key in tally.open_faults and is_sound:
                 recorded, _, check = tally.open_faults[key]
                 passed = {"", DURING_A_JOB, *(each.check for each in status.health if each.state not in (FAIL, SKIP))}
                 passed |= {BURN} if self._state.burned and status.fit else set()

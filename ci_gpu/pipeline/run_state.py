@@ -87,6 +87,7 @@ class RunState:
         self.probes: dict[str, dict[str, CheckResult]] = {}  # by GPU, then by check
         self.copies: list[Copy] = []
         self.probe_log: list[str] = []  # for --debug
+        self.before_remedy: Assessment | None = None
         self.was_reset: set[str] = set()
         self.waited_out: set[str] = set()  # GPUs whose memory has had all its time to come back
         self.aftermath: Aftermath | None = None

@@ -32,6 +32,7 @@ def _preflight(session: Session, assessment: Assessment) -> Assessment:
         return assessment
     from ci_gpu.pipeline.remedy import remedy
 
+    session.state.before_remedy = assessment
     return remedy(session, assessment)
 
 

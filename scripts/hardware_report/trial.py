@@ -40,7 +40,7 @@ class Trial:
         self.python, self.scrubber = python or sys.executable, Scrubber.for_this_host(CHECKOUT)
         self.masks = {name: os.environ[name] for name in MASKS if name in os.environ}
         self.environ = {name: os.environ[name] for name in KEPT if name in os.environ}
-        self.environ.update(PYTHONPATH=str(CHECKOUT), PYTHONUTF8="1")
+        self.environ.update(PYTHONPATH=str(CHECKOUT), PYTHONUTF8="1", GPU_HYGIENE_NO_HISTORY="1")
         self.raw: dict[str, Any] = {}
         self.details: dict[str, Any] = {}  # of the part that is running
         self._folder, self._numbers, self._scale = folder, itertools.count(), seconds / SECONDS

@@ -12,7 +12,7 @@ from tests.e2e.test_python_api import python
 from tests.e2e.test_remedies import Smi, sicken
 from tests.sim import CHECKOUT, CI, HOSTNAME, ROOT
 from tests.sim.fleet import fleet, why_no_fleet
-from tests.sim.nvidia import DRIVER_NOT_LOADED
+from tests.sim.nvidia import DRIVER_NOT_LOADED, GPU_IS_LOST
 
 STATE = "/home/ci/.local/state/gpu-hygiene"
 FOLDER = f"{STATE}/history/{HOSTNAME}"
@@ -161,6 +161,15 @@ def test_a_driver_that_is_down_is_a_fault(node, gpu, runner, operator):
     for _ in range(2):
         one_job(runner)
     assert [each[1:] for each in gpu_counts(history(operator))] == [(1, 0, 2)]
+
+
+def test_stranded_memory_and_a_lost_gpu_are_one_fault_each_whichever_command_sees_them(node, operator):
+    stranded, lost = node.nvidia(2)
+    stranded.leak(3000)
+    lost.fail(GPU_IS_LOST)
+    for words in ("run", "clean --dry-run", "clean", "run"):
+        operator.tool(f"{words} --release-timeout 0.1", env=HOME)
+    assert sorted(gpu_counts(history(operator))) == [("0", 1, 0, 0), ("1", 1, 0, 0)]
 
 
 def test_a_reset_counts_with_the_fault_that_it_cured(node, gpu):

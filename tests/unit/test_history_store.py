@@ -100,6 +100,16 @@ def test_hosts_that_share_a_home_keep_apart_and_only_abandoned_histories_go(envi
     assert os.listdir(cluttered) == ["notes"]
 
 
+def test_nothing_is_deleted_through_a_link(environ, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / history.TALLY).touch()
+    os.utime(elsewhere / history.TALLY, (0, 0))
+    (hosts := Path(history.folder(environ)).parent).mkdir(parents=True)
+    (hosts / "link").symlink_to(elsewhere)
+    add(environ)
+    assert os.listdir(elsewhere) == [history.TALLY]
+
+
 def test_a_long_fault_counts_once_in_any_period_that_it_touches(environ):
     for day in range(3):
         add(environ, records.line(records.FAULT, NOON + day * DAY, *GPU, 1000 * NOON, "hardware", "ecc"))
