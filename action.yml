@@ -65,6 +65,10 @@ inputs:
     description: "Fail if this TCP port is taken. A leftover that listens on it is ended like one on a GPU."
   expect:
     description: "Fail the gate unless the machine is as the job needs: `driver>=570`, `gpus=8`, `model=H100`, `disk-free>=2TiB`."
+  claim:
+    description: "Take N fit GPUs that no running job has claimed, until this job ends, and export them as its mask. Wait for them for an hour, or for --wait-busy. With 0, take none, and fail on no busy GPU."
+  env-file:
+    description: "Write the mask from --claim or --min-gpus to this file, for a shell to load."
   probe:
     description: "Start CUDA (auto), also run a kernel on each idle GPU (full), or also test its memory and links (deep). Inside a job, auto runs the kernel where it has ended something. The default is auto."
   runner-dir:
@@ -207,6 +211,8 @@ runs:
         INPUT_MIN_GPUS: ${{ inputs.min-gpus }}
         INPUT_PORT: ${{ inputs.port }}
         INPUT_EXPECT: ${{ inputs.expect }}
+        INPUT_CLAIM: ${{ inputs.claim }}
+        INPUT_ENV_FILE: ${{ inputs.env-file }}
         INPUT_PROBE: ${{ inputs.probe }}
         INPUT_RUNNER_DIR: ${{ inputs.runner-dir }}
         INPUT_QUARANTINE_LABEL: ${{ inputs.quarantine-label }}

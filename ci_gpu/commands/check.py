@@ -24,6 +24,7 @@ from ci_gpu.report.formats.console import Progress
 from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
 
+CLAIM_TIMEOUT = 3600.0  # seconds
 Environment = MutableMapping[str, str]
 
 
@@ -37,8 +38,8 @@ def refuse_empty_hosts(arguments: tuple[str, ...] | None, *options: object) -> N
 
 def check_and_publish(command: Command, settings: Settings, environ: Environment, prefetch: Prefetch | None) -> int:
     """Does all that the command line does, and gives the exit status."""
-    report = check(command, settings, environ, partial(publish.export_mask, environ), prefetch)
-    return publish.publish(report, settings, environ)
+    report = check(command, settings, environ, partial(publish.export_mask, environ, settings.env_file), prefetch)
+    return publish.publish(publish.with_empty_env_file(report, command, settings), settings, environ)
 
 
 def check(
@@ -58,6 +59,7 @@ def check(
     if command.restores and not (settings.quarantine_label and secrets.has(TOKEN, settings.token_file)):
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     settings = settings if command.only_burns else slurm_script.adapted(settings, environ)
+    settings = _for_claim(command, settings, environ)
     if after_job.only_cleans_up(command, settings):  # no job is waiting for a neighbour's GPU
         settings = settings.replacing(wait_busy=0)
     jobs_environ: Mapping[str, str] = environ
@@ -74,6 +76,8 @@ def check(
             publish.import_formats(settings, environ)
         state = stages.run(command, settings, jobs_environ, node, progress)
     report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
+    if state.claims and not report.ok:
+        state.claims.give_up()
     if may_react and (command.quarantines or command.restores) and state.finished and state.final:
         from ci_gpu.runner.reactions import Reactions
 
@@ -81,3 +85,11 @@ def check(
             reactions = Reactions(command, report, settings, secrets, environ)
             report = report.adding(reactions.carry_out(state.final))
     return report
+
+
+def _for_claim(command: Command, settings: Settings, environ: Environment) -> Settings:
+    """Only `run` claims. A hook cannot be cancelled, so it waits only if it is told to."""
+    if not command.starts_a_job:
+        return settings.replacing(claim=None)
+    waits = settings.claim and "wait_busy" not in settings.given and IN_HOOK not in environ
+    return settings.replacing(wait_busy=CLAIM_TIMEOUT) if waits else settings

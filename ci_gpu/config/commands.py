@@ -58,7 +58,19 @@ RUN = Command(
     "End leftovers, wait for their memory, and gate. Exits 1 if the GPUs are not fit.",
     "run --protect tritonserver --min-gpus 7 --junit gpu.xml",
     (FORENSICS, KILL, VERIFY, PREFLIGHT),
-    (OWNERSHIP, ENDING, GPUS, GATE, PROBE, REACTIONS, groups.BURN_AFTER_GATE, groups.BURN, FLEET, REPORTS),
+    (
+        OWNERSHIP,
+        ENDING,
+        GPUS,
+        GATE,
+        groups.CLAIMS,
+        PROBE,
+        REACTIONS,
+        groups.BURN_AFTER_GATE,
+        groups.BURN,
+        FLEET,
+        REPORTS,
+    ),
     quarantines=True,
 )
 _COMMANDS = (

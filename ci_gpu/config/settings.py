@@ -12,6 +12,7 @@ from ci_gpu.config import parsing
 from ci_gpu.config.groups import (
     BURN,
     BURN_AFTER_GATE,
+    CLAIMS,
     ENDING,
     FLEET,
     GATE,
@@ -154,6 +155,16 @@ class Settings(Declared):
         "Fail the gate unless the machine is as the job needs: "
         "`driver>=570`, `gpus=8`, `model=H100`, `disk-free>=2TiB`.",
         page="gate.md#expectations",
+    )
+
+    claim: int | None = option(
+        *(CLAIMS, None, parsing.whole(0, MOST_GPUS), "N"),
+        "Take N fit GPUs that no running job has claimed, until this job ends, and export them as its mask. "
+        "Wait for them for an hour, or for --wait-busy. With 0, take none, and fail on no busy GPU.",
+        page="claims.md",
+    )
+    env_file: str = path(
+        CLAIMS, "Write the mask from --claim or --min-gpus to this file, for a shell to load.", page="claims.md"
     )
 
     probe: str = option(
@@ -300,7 +311,7 @@ class Settings(Declared):
 
     @property
     def may_drop_gpus(self) -> bool:
-        return bool(self.min_gpus)
+        return bool(self.claim or (self.min_gpus and self.claim is None))
 
     @property
     def plan(self) -> tuple[str, ...]:

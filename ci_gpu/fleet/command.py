@@ -26,8 +26,8 @@ SCAN_SLACK = 5.0  # seconds that a host may take, beyond its waits
 
 
 def check(command: Command, settings: Settings) -> Report:
-    if settings.after_job or (settings.burn and command.may_burn_after_gate):
-        raise UsageError("--burn and --after-job work on this host only")
+    if settings.after_job or (command.starts_a_job and (settings.burn or settings.claim)):
+        raise UsageError("--burn, --claim and --after-job work on this host only")
     names = hosts.read(settings.hosts, settings.hosts_file)
     if (needed := settings.min_hosts or 0) > len(names):
         raise UsageError(f"--min-hosts asks for {needed} hosts, but the list has {len(names)}")

@@ -21,7 +21,7 @@ def neighbours_gpus(assessment: Assessment, command: Command, settings: Settings
         status.gpu.id
         for status in (assessment.statuses if only_cleans_up(command, settings) else ())
         if status.reason == Reason.BUSY
-        and status.holders
+        and (status.holders or status.claim)
         and not any(each.judgement.kind is Kind.LEFTOVER for each in status.holders)
     )
 

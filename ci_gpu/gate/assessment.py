@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import fitness
@@ -18,6 +18,9 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.evidence import Earlier
 from ci_gpu.ownership.judge import Ownership
+
+if TYPE_CHECKING:
+    from ci_gpu.model.claim import Claim
 
 
 class Assessment(NamedTuple):
@@ -38,6 +41,9 @@ class Assessment(NamedTuple):
     taken_ports: frozenset[int]
     ownership: Ownership  # for --debug, which asks it again
     running_since: float  # with --sweep-shm: what is younger than this may be a running job's
+    claims: tuple[Claim, ...] = ()  # all on the host, and the queue
+    claimed_by: Mapping[str, str] = {}  # which other job has claimed each GPU, selected or not
+    set_aside: tuple[GpuStatus, ...] = ()  # selected, but no concern of a job that claims
 
     @property
     def fit(self) -> list[GpuStatus]:
@@ -73,7 +79,7 @@ def judge(
     )
     # Dropping GPUs from an ambiguous selection could hand the job a neighbour's.
     needed = max(settings.min_gpus or 1, len(judged) if selection.ambiguous or not settings.min_gpus else 0)
-    needed = min(needed, len(judged) or 1) if settings.needs_only_selected_gpus else needed
+    needed = settings.claim or (min(needed, len(judged) or 1) if settings.needs_only_selected_gpus else needed)
     container_targets = selector.container_targets(holders, containers)
     targets = selector.targets(holders, container_targets)
     ports = frozenset({*table.extras.listeners, *(port for each in containers for port in each.ports)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.config.settings import DEFAULT_MAX_USED_MIB, Settings
 from ci_gpu.gate.health import FAIL, CheckResult, examine
@@ -16,6 +16,9 @@ from ci_gpu.ownership.evidence import Kind
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS, MPS_DAEMON, SHIMS
 from ci_gpu.vendors import vendor_of
 from ci_gpu.vendors.checks import ComputeMode, Host
+
+if TYPE_CHECKING:
+    from ci_gpu.model.claim import Claim
 
 PEOPLE, NOBODY = range(1000, 1 << 32), 65534  # uids; lower ones are the system's
 
@@ -37,6 +40,7 @@ class GpuStatus(NamedTuple):
     is_taken: bool = False  # it is in exclusive mode, and one of its `holders` has it
     unproven: bool = False  # it failed the burn, whatever the reason
     is_waited_out: bool = False  # its loose memory has had all its time to come back
+    claim: Claim | None = None  # another job's, which holds it or has waited longer for it
 
     @property
     def fit(self) -> bool:

@@ -25,6 +25,8 @@ def work_on(gpus: Sequence[Gpu], assessment: Assessment) -> str:
     """Says what wanted work is on these GPUs' cards, or may be there unseen. It gives nothing if there is none."""
     table, addresses = assessment.table, {gpu.address for gpu in gpus if gpu.address}
     for gpu in (each for each in assessment.inventory.gpus if each in gpus or each.address in addresses):
+        if gpu.id in assessment.claimed_by:
+            return f"{assessment.claimed_by[gpu.id]} has claimed GPU {gpu.id}"
         for pid, use in assessment.usage.uses.items():
             is_there = gpu.id in use.sizes or (use.vague and bool(gpu.fault))
             if is_there and use.computes and _is_wanted_work(table.by_pid[pid], assessment):

@@ -68,6 +68,16 @@ class ProcessRow(NamedTuple):
     rule: str = ""  # the ownership rule that decided its class
 
 
+class ClaimRow(NamedTuple):
+    """A job's claim, or its place in the queue."""
+
+    job: str
+    wanted: int
+    gpus: tuple[str, ...]
+    place: int  # 0 once it has its GPUs
+    age_seconds: int
+
+
 class BurnRow(NamedTuple):
     """One device's burn."""
 
@@ -101,6 +111,7 @@ class Report(NamedTuple):
     gpus: tuple[GpuRow, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     burns: tuple[BurnRow, ...] = ()
+    claims: tuple[ClaimRow, ...] = ()
     copies: tuple[Copy, ...] = ()
     stages: tuple[Stage, ...] = ()  # of a fleet: one for each host
     clean_hosts: tuple[str, ...] = ()

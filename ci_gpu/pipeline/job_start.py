@@ -20,11 +20,13 @@ def remember(session: Session, assessment: Assessment) -> None:
     """A later `run` of the job may change its GPUs, but the time and the counters stay the first's."""
     if session.settings.dry_run or session.settings.after_job or not (note := note_of(session, assessment)):
         return
-    given = tuple(status.gpu.id for status in (assessment.fit if assessment.enough else assessment.statuses))
-    is_narrowed = len(given) < len(assessment.statuses)
+    selected = (*assessment.statuses, *assessment.set_aside)
+    may_be_narrowed = assessment.enough and session.settings.may_drop_gpus
+    given = tuple(status.gpu.id for status in (assessment.fit if may_be_narrowed else selected))
+    is_narrowed = len(given) < len(selected)
     gpus = {
         status.gpu.id: GpuAtStart(status.reason not in SICK, vendor_of(status.gpu).counters(status.gpu))
-        for status in assessment.statuses
+        for status in selected
     }
     start = JobStart(time.monotonic(), given, is_narrowed or assessment.selection.masked, gpus)
     if first := note.read():

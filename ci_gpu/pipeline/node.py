@@ -20,6 +20,7 @@ from ci_gpu.ownership.logs_needed import moments_by_runner
 from ci_gpu.pipeline.prefetch import Prefetch
 from ci_gpu.probe.attempt import Attempt, Order, Outcome, not_probed
 from ci_gpu.util.worker import Worker
+from ci_gpu.vendors.checks import LINKS
 from ci_gpu.vendors.driver_query import DriverQuery
 
 if TYPE_CHECKING:
@@ -152,7 +153,8 @@ class ThisHost:
         return [self._driver_query.pid, *(attempt.pid for attempt in self._attempts)]
 
     def _new_driver_query(self, worker: Worker | None = None) -> DriverQuery:
-        return DriverQuery(self._settings.driver_timeout, self._settings.skip_check, worker)
+        skip = (*self._settings.skip_check, *(() if self._settings.claim else (LINKS,)))
+        return DriverQuery(self._settings.driver_timeout, skip, worker)
 
     def _forget_limit(self) -> None:
         """Processes can be started again, so what failed for want of one gets another try."""

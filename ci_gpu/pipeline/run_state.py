@@ -17,6 +17,7 @@ from ci_gpu.vendors.checks import CheckResult
 if TYPE_CHECKING:
     from ci_gpu.gate.expectations import Comparison
     from ci_gpu.model.incident import Aftermath
+    from ci_gpu.pipeline.claims import Claims
 
 BY_ENGINE = "its engine"  # in place of a signal's name
 
@@ -90,6 +91,8 @@ class RunState:
         self.was_reset: set[str] = set()
         self.waited_out: set[str] = set()  # GPUs whose memory has had all its time to come back
         self.aftermath: Aftermath | None = None
+        self.claims: Claims | None = None  # only on a host that has any, or for a job that makes one
+        self.stops_waiting_busy = 0.0  # set by the first wait
         self.remedies: list[Finding] = []
         self.burned: Burned | None = None
         self.comparisons: list[Comparison] = []  # with --expect

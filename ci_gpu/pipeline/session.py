@@ -17,6 +17,7 @@ from ci_gpu.ownership.known_programs import PROBE
 from ci_gpu.ownership.signs import SECOND_SCAN_AFTER, between_stages
 from ci_gpu.pipeline.node import Node, Probing, Waiting
 from ci_gpu.pipeline.run_state import RunState
+from ci_gpu.state.shared import has_claims
 from ci_gpu.util.errors import UsageError
 
 SCAN_LASTS, PROBE_DRAINS_IN = 0.1, 2.0  # seconds
@@ -31,7 +32,7 @@ class Session:
         self.node, self.environ = node, environ
         self.settings, self.waiting, self.state = settings, waiting, state
         self.early_attempts: dict[str, Probing] = {}  # of the probe, by vendor
-        self._scanned = 0.0
+        self._scanned, self._selects_anew = 0.0, False
         self._jobless_since: dict[TreeKey, int] = {}
 
     def scan(self, afresh: bool = False) -> Assessment:
@@ -43,7 +44,8 @@ class Session:
         command = self.state.command
         confirmed = self._after_others_probes(found) if command.gates or command.ends_leftovers else found
         # A job with stages has no process between two of them, so it is looked for again before it counts as ended.
-        if any(map(_awaits_second_scan, _judgements(confirmed))):
+        claims = self.state.claims
+        if any(map(_awaits_second_scan, _judgements(confirmed))) or (claims and claims.awaits_second_scan):
             self.waiting("a second scan, in case a job is between two stages")
             time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
             confirmed = self._scan(afresh=False)
@@ -86,13 +88,16 @@ class Session:
 
     def _judge(self, inventory: Inventory, table: ProcessTable, afresh: bool) -> Assessment:
         state, last = self.state, self.state.last
+        afresh, self._selects_anew = afresh or self._selects_anew, False
         if last and not (last.inventory.is_unasked or (afresh and len(inventory.gpus) >= len(last.inventory.gpus))):
             inventory, chosen = assessment.including(inventory, last.inventory), last.selection
         else:
             chosen = self._select(inventory, last)
         condemned = {key: ending.holder.judgement for key, ending in state.endings.items()}
         earlier = Earlier((state.first.table if state.first else table).taken, condemned, self._jobless_since)
-        state.last = self.with_run_state(assessment.judge(inventory, chosen, table, self.settings, earlier))
+        state.last = self._with_claims(
+            self.with_run_state(assessment.judge(inventory, chosen, table, self.settings, earlier))
+        )
         jobless = (each for each in _judgements(state.last) if _awaits_second_scan(each) or not each.is_wanted)
         self._jobless_since = {each.tree: self._jobless_since.get(each.tree, table.taken) for each in jobless}
         state.first = state.first or state.last
@@ -109,6 +114,23 @@ class Session:
             )
             found = state.last = found._replace(statuses=tuple(statuses))
         return found
+
+    def _with_claims(self, found: Assessment) -> Assessment:
+        state = self.state
+        if not state.claims and (self.settings.claim is not None or (self.node.is_real and has_claims())):
+            from ci_gpu.pipeline.claims import Claims
+
+            state.claims = Claims(self)
+        return state.claims.apply(found) if state.claims else found
+
+    def select_anew(self, environ: Mapping[str, str]) -> None:
+        """Has the next scan select the GPUs by these variables."""
+        self.environ, self._selects_anew = environ, True
+        self.drop_early_attempts()
+
+    def drop_early_attempts(self) -> None:
+        while self.early_attempts:
+            self.early_attempts.popitem()[1].close()
 
     def _select(self, inventory: Inventory, last: Assessment | None) -> selection.GpuSelection:
         try:

@@ -26,13 +26,31 @@ def _forensics(session: Session, assessment: Assessment) -> Assessment:
     return assessment
 
 
+def _verify(session: Session, assessment: Assessment) -> Assessment:
+    if session.settings.claim and session.state.claims:
+        assessment = session.state.claims.begin(assessment)
+    return verify(session, assessment)
+
+
 def _preflight(session: Session, assessment: Assessment) -> Assessment:
-    assessment = probe.probe(session, assessment)
+    assessment = _with_sound_claim(session, probe.probe(session, assessment))
     if not _has_remedy(session):
         return assessment
     from ci_gpu.pipeline.remedy import remedy
 
-    return remedy(session, assessment)
+    assessment, claims = remedy(session, assessment), session.state.claims
+    if session.settings.claim and claims and not claims.held and session.state.remedies:
+        assessment = _with_sound_claim(session, probe.probe(session, verify(session, assessment)))
+    return assessment
+
+
+def _with_sound_claim(session: Session, assessment: Assessment) -> Assessment:
+    """Claims other GPUs in place of one that fails the probe."""
+    claims = session.state.claims
+    while claims and claims.held and claims.is_new and not assessment.enough:
+        claims.give_up()
+        assessment = probe.probe(session, verify(session, session.scan()))
+    return assessment
 
 
 def _burn(session: Session, assessment: Assessment | None) -> None:
@@ -53,7 +71,7 @@ def _has_remedy(session: Session) -> bool:
 STEPS: Mapping[str, Callable[[Session, Assessment], Assessment]] = {
     FORENSICS: _forensics,
     KILL: kill,
-    VERIFY: verify,
+    VERIFY: _verify,
     PREFLIGHT: _preflight,
 }
 

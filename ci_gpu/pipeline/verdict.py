@@ -20,12 +20,17 @@ def verdict_on(
 ) -> Verdict:
     """Without its new mask a job would run on the unfit GPUs, so the run passes only if `export` succeeds."""
     assessment = state.final if state.finished else None
-    fit = [status.gpu for status in assessment.fit] if assessment else []
+    lacks_claim = bool(settings.claim) and not (state.claims and state.claims.held)
+    fit = [status.gpu for status in assessment.fit] if assessment and not lacks_claim else []
     assessment = assessment and _without_neighbours(assessment, state, settings)
-    passed = _passed(state, assessment, settings)
+    passed = _passed(state, assessment, settings) and not lacks_claim
     degraded = passed and assessment is not None and len(fit) < len(assessment.statuses)
     masks = selection.narrowed(assessment.selection, fit, environ) if assessment else {}
-    exports = degraded and state.command.gates and not (state.command.only_burns or settings.dry_run)
+    exports = (
+        (degraded if settings.claim is None else passed and bool(settings.claim))
+        and state.command.gates
+        and not (state.command.only_burns or settings.dry_run)
+    )
     exports = exports and not settings.why_mask_is_kept
     export_failure = export(masks) if export and exports else ""
     lasting_faults = lasting.faults(assessment, settings) if assessment else {}

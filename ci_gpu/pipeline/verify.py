@@ -21,19 +21,31 @@ COURTESY_TIMEOUT = 2.0  # for what we have ended, when the gate must fail anyway
 
 
 def verify(session: Session, assessment: Assessment) -> Assessment:
-    if session.settings.dry_run:
-        return assessment
+    """A job that claims takes its GPUs here, as soon as enough are fit and free."""
+    settings = session.settings
+    claims = session.state.claims if settings.claim else None
     wait = _Wait(session, assessment)
-    while awaited := wait.deadlines(assessment):
-        session.waiting(f"memory on GPU {', '.join(awaited)}")
+    while True:
+        # A request that no wait could meet takes no place in the queue.
+        if claims:
+            may_queue = bool(settings.wait_busy and not settings.dry_run and wait.deadlines(assessment))
+            assessment = session.state.last = claims.take(assessment, may_queue)
+        if settings.dry_run or (claims and claims.refusal) or not (awaited := wait.deadlines(assessment)):
+            break
+        session.waiting(
+            claims.describe_wait(assessment) if claims and not claims.held else f"memory on GPU {', '.join(awaited)}"
+        )
         now = time.monotonic()
         pause = min(max((now - wait.began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
-        time.sleep(max(min(pause, max(awaited.values()) - now), 0))
+        (claims.sleep if claims else time.sleep)(max(min(pause, max(awaited.values()) - now), 0))
         assessment = kill(session, session.poll_gpus())  # a job that ends meanwhile may leave something behind
         wait.progress.note(assessment)
+    if claims:
+        claims.leave_queue()
     statuses = (each._replace(is_waited_out=False) for each in assessment.statuses)
     assessment = session.state.last = session.with_run_state(assessment._replace(statuses=tuple(statuses)))
-    wait.stranded.store(assessment)
+    if not settings.dry_run:
+        wait.stranded.store(assessment)
     return assessment
 
 
@@ -43,6 +55,7 @@ class _Wait:
     def __init__(self, session: Session, assessment: Assessment) -> None:
         self._session, self._settings = session, session.settings
         self.began, self.progress = time.monotonic(), _Progress(assessment)
+        session.state.stops_waiting_busy = session.state.stops_waiting_busy or self.began + self._settings.wait_busy
         self.stranded = Stranded(session)
         self._last_busy: dict[str, float] = {}
 
@@ -52,8 +65,8 @@ class _Wait:
         busy, draining = {}, {}
         for status in assessment.statuses:
             gpu = status.gpu.id
-            if status.reason == Reason.BUSY and now < self.began + settings.wait_busy:
-                busy[gpu], self._last_busy[gpu] = self.began + settings.wait_busy, now
+            if status.reason == Reason.BUSY and now < state.stops_waiting_busy:
+                busy[gpu], self._last_busy[gpu] = state.stops_waiting_busy, now
             is_loose = status.draining or status.reason == Reason.STRANDED
             if is_loose and not (settings.after_job and self.stranded.was_there(status)):
                 draining[gpu] = self._end_of_wait(status, assessment)
@@ -105,12 +118,12 @@ class _Progress:
             _is_still_exiting(each, before) for each in assessment.table
         )
         for status in assessment.statuses:
-            has_fallen = status.counted < counted[status.gpu.id]
+            has_fallen = status.counted < counted.get(status.gpu.id, math.inf)
             if has_fallen or is_exiting or not status.draining or any(h.process.dying for h in status.holders):
                 self._times[status.gpu.id] = time.monotonic()
 
     def last_seen(self, gpu: str) -> float:
-        return self._times[gpu]
+        return self._times.setdefault(gpu, time.monotonic())
 
 
 def _is_still_exiting(process: Process, before: Assessment) -> bool:

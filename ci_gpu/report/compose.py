@@ -47,7 +47,12 @@ def compose(state: RunState, verdict: Verdict, settings: Settings, host: str) ->
 
 def _with_tables(report: Report, state: RunState, first: Assessment, last: Assessment, names: Names) -> Report:
     gpus = rows.gpus(first, last)
-    drops = [r.before_mib - r.after_mib for r in gpus if r.in_scope and r.before_mib and r.after_mib is not None]
+    if last.claims:
+        from ci_gpu.report.findings import claims
+
+        report = report._replace(claims=claims.rows(last))
+    selected = {status.gpu.id for status in (*last.statuses, *last.set_aside)}
+    drops = [r.before_mib - r.after_mib for r in gpus if r.id in selected and r.before_mib and r.after_mib is not None]
     return report._replace(
         scope=last.selection.source,
         gpus=gpus,
@@ -77,7 +82,12 @@ def _headline(report: Report, state: RunState, verdict: Verdict, settings: Setti
     if 0 < selected < needed:
         sentences.append(f"The job needs {needed} GPUs, but has only {selected}.")
     in_use = len(after_job.neighbours_gpus(state.final, state.command, settings))
-    if not in_use or in_use < selected:
+    in_use += len(state.final.set_aside) if settings.claim == 0 else 0
+    if settings.claim and report.ok:
+        sentences.append(f"{'Would claim' if settings.dry_run else 'Claimed'} GPU {','.join(report.clean_gpus)}.")
+    elif settings.claim:
+        sentences.append(f"The claim of {text.count(settings.claim, 'GPU')} failed.")
+    elif not in_use or (in_use < selected if settings.claim is None else selected):
         sentences.append(text.how_many_are_fit(len(report.clean_gpus), selected, "GPU"))
     if in_use:
         sentences.append(f"Other work is using {text.count(in_use, 'GPU')}.")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from ci_gpu.config import parsing
-from ci_gpu.config.commands import IN_HOOK
+from ci_gpu.config.commands import IN_HOOK, Command
 from ci_gpu.config.settings import Settings
 from ci_gpu.model.findings import Code, Finding, Level
 from ci_gpu.model.report import Report
@@ -25,10 +25,22 @@ def import_formats(settings: Settings, environ: Mapping[str, str]) -> None:
         importlib.import_module(f"ci_gpu.report.formats.{module}")
 
 
-def export_mask(environ: Mapping[str, str], masks: Mapping[str, str]) -> str:
-    """Gives a GitHub job's later steps these variables. Says what went wrong, if anything."""
+def export_mask(environ: Mapping[str, str], env_file: str, masks: Mapping[str, str]) -> str:
+    """Gives a GitHub job's later steps, and --env-file, these variables. Says what went wrong, if anything."""
+    import shlex
+
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in masks.items())
+    failure = env_file and _failure("the job's mask", env_file, script, _overwrite)
     path = environ.get("GITHUB_ENV") if github.is_active(environ) else None
-    return _failure("the job's mask", path, github.assignments(masks), _append) if path else ""
+    return failure or (_failure("the job's mask", path, github.assignments(masks), _append) if path else "")
+
+
+def with_empty_env_file(report: Report, command: Command, settings: Settings) -> Report:
+    """Where there is no new mask, the shell must still find a file to load, and no earlier job's mask in it."""
+    writer = Writer(report)
+    if command.gates and not report.exported:
+        writer.write("the job's mask", settings.env_file, "", _overwrite)
+    return writer.report
 
 
 def publish(report: Report, settings: Settings, environ: Mapping[str, str]) -> int:

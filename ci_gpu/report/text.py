@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ci_gpu.model.gpu import HOST, MIB, Copy
+from ci_gpu.model.report import ClaimRow
 
 
 def shorten(text: str, most: int) -> str:
@@ -54,3 +55,12 @@ def matrix(copies: Sequence[Copy]) -> tuple[list[str], list[list[str]]]:
     names = [end if end == HOST else f"GPU {end}" for end in ends]
     rows = [[f"from {name}", *(rates.get((source, end), "-") for end in ends)] for name, source in zip(names, ends)]
     return ["GB/s", *(f"to {name}" for name in names)], rows
+
+
+def claims(rows: Sequence[ClaimRow]) -> tuple[list[str], list[list[str]]]:
+    """Gives the head and the rows of the table of claims and of the queue."""
+    states = [
+        f"waits for {row.wanted}, at place {row.place}" if row.place else f"has GPU {','.join(row.gpus)}"
+        for row in rows
+    ]
+    return ["job", "claim", "for"], [[row.job, state, age(row.age_seconds)] for row, state in zip(rows, states)]

@@ -45,6 +45,10 @@ def effects(settings: Settings) -> Iterator[str]:
         yield f"They will end {whose}, before and after every job."
     if settings.warn_only:
         yield "With --warn-only, a GPU that is not fit will fail no job."
+    elif settings.claim:
+        yield f"Each job will make a claim of {settings.claim}, and wait for it for {settings.wait_busy:g} s."
+    elif settings.claim == 0:
+        yield "A job will fail at its start for a faulty GPU, but not for a busy one."
     elif settings.min_gpus:
         yield f"A job will fail at its start if it has fewer fit GPUs than {settings.min_gpus}."
     else:

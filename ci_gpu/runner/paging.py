@@ -37,6 +37,7 @@ def page(
     only_recoveries: bool,
 ) -> Page:
     well = {*report.clean_gpus, *(f"port {port}" for port in settings.port if port not in assessment.taken_ports)}
+    well |= {status.gpu.id for status in assessment.set_aside if status.fit or status.claim}
     well |= {""} if report.clean_gpus else set()
     failed_jobs = {each: jobs for each, jobs in announced.failed_jobs.items() if each not in well}
     faults: dict[str, str] = {}
@@ -64,7 +65,7 @@ def _counted(
 def _blocked(assessment: Assessment) -> list[str]:
     """Names the GPUs and the ports that something other than a running job has."""
     busy = [] if assessment.enough else [each for each in assessment.statuses if each.reason == Reason.BUSY]
-    gpus = [each.gpu.id for each in busy if not any(map(_is_a_jobs, each.holders))]
+    gpus = [each.gpu.id for each in busy if not (each.claim or any(map(_is_a_jobs, each.holders)))]
     holders: list[Holder | ContainerHolder] = [*assessment.holders, *assessment.containers]
     ports = assessment.taken_ports.difference(*(each.ports for each in holders if _is_a_jobs(each)))
     return [*gpus, *(f"port {port}" for port in sorted(ports))]

@@ -11,7 +11,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 FOLDER = "/run/lock/gpu-hygiene"
@@ -19,6 +19,7 @@ TMPFILES = (
     f"As root, put `d {FOLDER} 1777 root root -` in /etc/tmpfiles.d/gpu-hygiene.conf, "
     "delete whatever has that path now, and run `systemd-tmpfiles --create`."
 )
+CLAIMS = "claim-"  # how the names of those files begin
 MOST_BYTES = 1 << 20
 READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -52,7 +53,8 @@ class SharedFolder:
         os.close(self._folder)
 
     def names(self, prefix: str) -> list[str]:
-        return sorted(name for name in os.listdir(self._folder) if name.startswith(prefix))
+        with _explained():
+            return sorted(name for name in os.listdir(self._folder) if name.startswith(prefix))
 
     def read(self, name: str) -> Entry | None:
         """Gives None for anything but a plain file that holds a JSON object."""
@@ -112,6 +114,12 @@ class SharedFolder:
                 self.delete(name)
                 raise
         return name
+
+
+def has_claims() -> bool:
+    with suppress(NotSharedError), closing(SharedFolder(create=False)) as folder:
+        return bool(folder.names(CLAIMS))
+    return False
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Card = TypeVar("Card")
 Reading = TypeVar("Reading")
 
+LINKS = "links"  # the reading that only a claim needs
 PASS, WARN, FAIL, SKIP = "pass", "warn", "fail", "skip"
 NOT_SUPPORTED, NO_PERMISSION = Unread("not supported"), Unread("no permission")
 
@@ -101,6 +102,12 @@ class Power(NamedTuple):
     """The power that a GPU draws."""
 
     watts: int
+
+
+class Links(NamedTuple):
+    """What a card reaches by NVLink or XGMI: other cards by their PCI addresses, or a fabric by any name."""
+
+    peers: frozenset[str]
 
 
 class ComputeMode(NamedTuple):

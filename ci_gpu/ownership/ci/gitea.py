@@ -10,6 +10,7 @@ class Gitea(CiSystem):
     """Its jobs have no id, so nothing of theirs is proved to be a leftover."""
 
     programs = "act|act_runner|forgejo-runner"
+    shows_jobs_end = False
 
     def absence_means_ended(self, subject: Process | Container, me: Process) -> bool:
         """Between two steps a job has no process."""

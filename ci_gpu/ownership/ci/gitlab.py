@@ -16,7 +16,7 @@ class GitLab(CiSystem):
     id_variable = "CI_JOB_ID"
     other_variables = ("CI_PROJECT_URL", "CI_JOB_URL", "CI_JOB_NAME", "CI_JOB_STARTED_AT", "CI_DISPOSABLE_ENVIRONMENT")
     unit_prefix = ("gitlab-runner",)
-    has_stages = True
+    has_stages, has_one_top = True, False
 
     def link(self, env: Environment) -> JobLink | None:
         number, project, url, name = (env.get(f"CI_{n}", "") for n in ("JOB_ID", "PROJECT_URL", "JOB_URL", "JOB_NAME"))

@@ -16,6 +16,7 @@ class Jenkins(CiSystem):
     programs = r"(agent|remoting|slave|swarm-client)[-\d.]*\.jar|jenkins\.war"
     id_variable, id_pattern = "JENKINS_NODE_COOKIE", f"(?!{KEEP}$).+"
     other_variables = (*_EXECUTOR, "BUILD_ID", "BUILD_NUMBER", "JOB_NAME", "BUILD_URL")
+    shows_jobs_end = False
 
     def link(self, env: Environment) -> JobLink | None:
         number, project, url = (env.get(name, "") for name in ("BUILD_NUMBER", "JOB_NAME", "BUILD_URL"))

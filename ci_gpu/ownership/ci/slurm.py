@@ -25,6 +25,7 @@ class Slurm(CiSystem):
     other_variables = (CONTEXT,)
     unit_prefix = ("slurmd.",)
     jobs_have_submitters_variables = True
+    has_one_top = False
 
     def agents(self, programs: Sequence[Process], table: ProcessTable) -> list[Process]:
         return [each for each in programs if each.name == NODE_DAEMON]

@@ -28,6 +28,8 @@ class CiSystem:
     one_job_at_a_time = False
     jobs_have_submitters_variables = False  # and so the ssh connection that they were submitted over
     has_stages = False  # a job is several of the agent's children in a row, with gaps between them
+    shows_jobs_end = True  # a job is running exactly while it has a top process
+    has_one_top = True  # and not one for each stage or step
 
     def runs(self, process: Process) -> bool:
         """Whether the process is one of this system's programs."""

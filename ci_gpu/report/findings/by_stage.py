@@ -66,6 +66,10 @@ class Findings:
             gated = gate.count() if gating == BURN else (*gate, *ports)
             scratch = host_findings.shared_memory(state.scratch)
             found[gating] += (*gated, *scratch)
+        if state.claims and gating in state.seconds:
+            from ci_gpu.report.findings import claims
+
+            found[gating] += claims.findings(state, last, names, self._level)
         found[gating] += state.remedies
 
     def _burn(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ci_gpu.config.commands import VERIFY
 from ci_gpu.config.settings import Settings
@@ -20,6 +21,9 @@ from ci_gpu.report.findings.health import health
 from ci_gpu.report.findings.kill import obstacle
 from ci_gpu.report.findings.naming import Names
 from ci_gpu.vendors import vendor_of
+
+if TYPE_CHECKING:
+    from ci_gpu.model.claim import Claim
 
 CODES = {
     Reason.BUSY: Code.GPU_BUSY,
@@ -52,6 +56,8 @@ class GateFindings:
             elif status.fit:
                 used = f"others use {text.size(status.counted)}, and may use {text.size(status.limit)}"
                 yield Finding(Code.GPU_FIT, f"GPU {status.gpu.id}", Level.OK, f"GPU {status.gpu.id} is fit: {used}.")
+            elif status.claim:
+                yield self._claimed(status.gpu.id, status.claim)
             elif status.is_taken:
                 yield self._taken(status)
             elif status.crowding:
@@ -86,9 +92,10 @@ class GateFindings:
     def _too_few(self) -> Finding:
         assessment, name = self._assessment, "GPU count"
         if assessment.statuses:
-            message = f"--min-gpus asks for {assessment.needed} GPUs, but the job has only {len(assessment.statuses)}."
+            option = "--claim" if self._settings.claim else "--min-gpus"
+            message = f"{option} asks for {assessment.needed} GPUs, but the job has only {len(assessment.statuses)}."
             return Finding(
-                Code.TOO_FEW_GPUS, name, self._level, message, "Lower --min-gpus, or pick a runner with more GPUs."
+                Code.TOO_FEW_GPUS, name, self._level, message, f"Lower {option}, or pick a runner with more GPUs."
             )
         if fault := assessment.inventory.fault:
             return Finding(
@@ -127,6 +134,15 @@ class GateFindings:
             message = f"On GPU {', '.join(ids)}, memory that is used outside this container cannot be seen from here."
             remedy = "The GPU shares the host's memory. Run the check on the host, or give the container --pid=host."
             yield Finding(Code.MEMORY_UNSEEN, "unified memory", Level.WARNING, message, remedy)
+
+    def _claimed(self, gpu: str, claim: Claim) -> Finding:
+        who = claim.tenant.label
+        message = f"GPU {gpu} is not fit: " + (
+            f"{who} has claimed it." if claim.gpus else f"{who} has waited longer for it."
+        )
+        remedy = self._way_around(Reason.BUSY) if self._settings.claim else "To share this host, set --claim."
+        level = self._level if self._state.command.gates else Level.OK
+        return Finding(Code.GPU_CLAIMED, f"GPU {gpu}", level, message, remedy * (level is not Level.OK), Reason.BUSY)
 
     def _taken(self, status: GpuStatus) -> Finding:
         gpu = status.gpu.id
@@ -217,6 +233,9 @@ class GateFindings:
 
     def _way_around(self, reason: Reason) -> str:
         assessment = self._assessment
+        if self._settings.claim is not None:
+            advice = "Claim fewer GPUs" + (", or wait longer with --wait-busy." if reason == Reason.BUSY else ".")
+            return advice if self._settings.claim and not assessment.enough else ""
         if reason == Reason.BUSY and assessment.runners > 1 and not assessment.selection.masked:
             mask = vendor_of(assessment.statuses[0].gpu).mask_variable
             return f"Several runners share these GPUs: give each its own, with {mask} in its .env file."

@@ -94,8 +94,8 @@ def _lines(report: Report) -> Iterator[str]:
             for row in report.gpus
         ],
     )
-    head, rates = text.matrix(report.copies)
-    yield from _table(head, rates)
+    for head, rows in (text.claims(report.claims[:MOST_ROWS]), text.matrix(report.copies)):
+        yield from _table(head, [[*map(escape, row)] for row in rows])
     precisions = list({name: 0 for burn in report.burns for name in burn.tflops})
     yield from _table(
         ("Burn", *(f"{escape(name)} TFLOPS" for name in precisions), "Peak °C", "Peak W", "Verdict"),

@@ -13,7 +13,7 @@ from ci_gpu.vendors import bus
 from ci_gpu.vendors.amd import KFD_FILE
 from ci_gpu.vendors.amd.card import Card
 from ci_gpu.vendors.amd.checks import CHECKS
-from ci_gpu.vendors.checks import take_readings
+from ci_gpu.vendors.checks import LINKS, Links, take_readings
 
 KFD = "/sys/class/kfd/kfd"
 # The graphics of Ryzen processors, by `gfx_target_version`.
@@ -49,7 +49,9 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = (), with_hea
             if gpu.address not in health:
                 health[gpu.address] = _health(Card(gpu.address, root), skip)
             fault, readings = health[gpu.address]
-            gpu = gpu._replace(fault=fault, readings=readings)
+            hive = facts.get("hive_id") if isinstance(facts, dict) else None
+            links = {LINKS: Links(frozenset([f"hive {hive}"]))} if hive and LINKS not in skip else {}
+            gpu = gpu._replace(fault=fault, readings={**readings, **links})
         gpus.append(gpu)
         watchers -= {driver_process.pid for driver_process in gpu.driver_processes}
     return Inventory(tuple(gpus), None if os.path.exists(root + KFD_FILE) else NO_KFD, frozenset(watchers))

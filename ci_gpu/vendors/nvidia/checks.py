@@ -11,6 +11,7 @@ from ci_gpu.vendors import peers
 from ci_gpu.vendors.checks import (
     COOL,
     FAIL,
+    LINKS,
     NOT_SUPPORTED,
     PASS,
     REPLACE,
@@ -242,4 +243,5 @@ CHECKS: list[Check[Card]] = [
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
     Check("generation", set_up.read_generation, judge=None),  # for a reset
     Check("counters", read_counters, judge=None),  # for --after-job
+    Check(LINKS, links.read_links, judge=None),
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Gpu, Unread
-from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host, needs_reset
+from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host, Links, needs_reset
 
 if TYPE_CHECKING:
     from ci_gpu.vendors.nvidia.card import Card
@@ -112,3 +112,12 @@ def fewer_links_than_peers(links: NvLinks, gpu: Gpu, host: Host) -> CheckResult 
         gpu.readings.get("fabric"), Fabric
     )  # a PCIe card may simply have no bridge
     return needs_reset("all its NVLinks are down, and its peers' are up") if is_on_a_board else None
+
+
+def read_links(card: Card) -> Links:
+    """A board's switches join all its GPUs. Elsewhere each link ends at another card."""
+    if card.has_switches():
+        return Links(frozenset(["NVSwitch"]))
+    up = (link for link in range(read_nvlinks(card).total) if card.ask("nvmlDeviceGetNvLinkState", link))
+    ends = filter(None, (card.ask_if_known("nvmlDeviceGetNvLinkRemotePciInfo", link) for link in up))
+    return Links(frozenset(f"{end.domain:04x}:{end.bus:02x}:{end.device:02x}.0" for end in ends))

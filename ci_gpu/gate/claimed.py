@@ -1,0 +1,65 @@
+"""What claims do to an assessment."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ci_gpu.gate.assessment import Assessment
+from ci_gpu.gate.fitness import GpuStatus
+from ci_gpu.model.claim import Claim
+from ci_gpu.model.findings import SICK, Reason
+from ci_gpu.model.gpu import Gpu
+from ci_gpu.vendors import vendor_of
+
+
+def key(gpu: Gpu) -> str:
+    """Indices differ from one device cgroup to another, and the partitions of an AMD card share a UUID."""
+    return (gpu.uuid if vendor_of(gpu).masks_by_uuid else "") or gpu.file or gpu.address
+
+
+def with_claims(
+    found: Assessment, every: tuple[Claim, ...], others: Sequence[Claim], ahead: Sequence[Claim]
+) -> Assessment:
+    """Makes busy the GPUs that `others` hold, and those that the claims `ahead` of ours wait for."""
+    waited_for = {each: claim for claim in reversed(ahead) for each in claim.wanted}
+    held = {each: claim for claim in others for each in claim.gpus}
+
+    def judged(status: GpuStatus) -> GpuStatus:
+        claim = held.get(key(status.gpu)) or (waited_for.get(key(status.gpu)) if status.fit else None)
+        if not claim or status.reason in SICK:
+            return status
+        return status._replace(reason=Reason.BUSY, claim=claim, draining=False)
+
+    theirs = {gpu.id: held[key(gpu)].tenant.label for gpu in found.inventory.gpus if key(gpu) in held}
+    return found._replace(statuses=tuple(map(judged, found.statuses)), claims=every, claimed_by=theirs)
+
+
+def only(found: Assessment, keys: Collection[str], count: int) -> Assessment:
+    """Keeps our own GPUs, and the faulty ones, of which someone must hear."""
+    ours = [status.gpu.id for status in found.statuses if key(status.gpu) in keys][:count]
+    kept = {status.gpu.id for status in found.statuses if status.reason in (*SICK, Reason.STRANDED)}.union(ours)
+    return _keeping(found, kept)._replace(needed=count)
+
+
+def without_busy(found: Assessment) -> Assessment:
+    """For --claim 0. A busy GPU counts as sound towards --min-gpus."""
+    kept = {status.gpu.id for status in found.statuses if status.reason != Reason.BUSY}
+    return _keeping(found, kept)._replace(needed=max(found.needed - len(found.statuses) + len(kept), 0))
+
+
+def _keeping(found: Assessment, kept: Collection[str]) -> Assessment:
+    return found._replace(
+        statuses=tuple(status for status in found.statuses if status.gpu.id in kept),
+        set_aside=(*found.set_aside, *(status for status in found.statuses if status.gpu.id not in kept)),
+    )
+
+
+def owners(found: Assessment) -> dict[str, list[str]]:
+    """Gives the selected GPUs that are taken, by who has them."""
+    by_owner: dict[str, list[str]] = {}
+    for status in found.statuses:
+        if status.claim and status.claim.gpus:
+            by_owner.setdefault(status.claim.tenant.label, []).append(status.gpu.id)
+        elif status.crowding and status.holders:
+            by_owner.setdefault(f"pid {status.holders[0].process.pid}", []).append(status.gpu.id)
+    return by_owner
