@@ -37,7 +37,7 @@ def ours(context: Context) -> Tenant:
         if job.top and job.system.shows_jobs_end:
             return _of_job(job, job.top, me)
     if context.jobs.own or is_from_ci(me.env):
-        remedy = 'Give the job GPUs of its own. To claim only for this step\'s shell, run the command under `env -i PATH="$PATH"`.'
+        remedy = "Give the job GPUs of its own. To claim only for this step's shell, run the command under `env -i`."
         raise RefusedError("the end of this job would not be seen from here", remedy)
     caller = next((each for each in table.lineage(me)[1:] if each.name not in WRAPPERS), None)
     if not caller or caller.pid == 1 or caller.name == "systemd":
