@@ -39,6 +39,8 @@ inputs:
     description: "The longest wait after SIGKILL. The default is 5."
   wait-busy:
     description: "The longest wait for a spared process to free a GPU."
+  dump:
+    description: "Before ending processes, write their stacks and GPU use into this folder."
   remove-containers:
     description: "Also remove an ended job's container, running or stopped, to free its name. Its volumes stay. Set it to `true` or `false`."
   sweep-shm:
@@ -194,6 +196,7 @@ runs:
         INPUT_TERM_GRACE: ${{ inputs.term-grace }}
         INPUT_KILL_WAIT: ${{ inputs.kill-wait }}
         INPUT_WAIT_BUSY: ${{ inputs.wait-busy }}
+        INPUT_DUMP: ${{ inputs.dump }}
         INPUT_REMOVE_CONTAINERS: ${{ inputs.remove-containers }}
         INPUT_SWEEP_SHM: ${{ inputs.sweep-shm }}
         INPUT_DEVICES: ${{ inputs.devices }}

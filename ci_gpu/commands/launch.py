@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from ci_gpu.config.settings import LaunchSettings
+from ci_gpu.host import proc
 from ci_gpu.launch import devices, ranks
 from ci_gpu.launch.guardian import Program
 from ci_gpu.launch.stdin_script import reads_script_from_stdin
@@ -69,7 +70,12 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     # Held back until there is a group to stop.
     signal.pthread_sigmask(signal.SIG_BLOCK, cancelling.SIGNALS)
     programs = [Program(argv, env) for env in environments]
-    with closing(Supervisor(programs, settings.grace, True, relay if settings.prefix else None)) as group:
+    dumper = None
+    if settings.dump:
+        from ci_gpu.launch.dumper import Dumper
+
+        dumper = Dumper(settings.dump)
+    with closing(Supervisor(programs, settings.grace, True, relay if settings.prefix else None, dumper)) as group:
         cancelling.handle(lambda *_: end(CANCELLED_EXIT_STATUS))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, cancelling.SIGNALS)
         for place in range(len(programs) if settings.prefix else 0):
@@ -82,8 +88,10 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
     failed = next((each.status for each in group.exits.values() if each.status and not each.stopped), 0)
     status = failed or (ending[0] if ending else max(each.status for each in group.exits.values()))
     findings = [_rank(name, group.exits[place], status) for place, name in enumerate(names)]
+    if dumper:
+        findings += dumper.finish(was_due=any(each.stopped for each in group.exits.values()))
     if group.survivors:
-        message = f"No signal of ours can end pid {text.some([str(pid) for pid in group.survivors])}."
+        message = f"No signal of ours can end pid {text.some([_survivor(pid) for pid in group.survivors])}."
         findings.append(
             Finding(
                 Code.RANK_SURVIVORS,
@@ -94,6 +102,11 @@ def launch(world_size: int, argv: Sequence[str], settings: LaunchSettings, envir
             )
         )
     return _report(findings, status, time.monotonic() - began, settings, environ)
+
+
+def _survivor(pid: int) -> str:
+    process = proc.basics(pid)
+    return text.pid_and_wait(process) if process else str(pid)
 
 
 def _rank(rank: str, ended: Exit, status: int) -> Finding:
@@ -131,6 +144,8 @@ def _report(
     )
     writer = Writer(sanitised(report))
     writer.save("junit", settings.junit)
-    problems = [f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(Level.ERROR, Level.WARNING)]
+    problems = [
+        f"gpu-hygiene: {each.text}" for each in writer.report.worst_first(Level.ERROR, Level.WARNING, Level.NOTICE)
+    ]
     console.emit(sys.stderr, list(github.annotate(writer.report)) if github.is_active(environ) else problems)
     return status

@@ -26,13 +26,13 @@ class Option:
         page: str = "",
         alias: str = "",
         short: str = "",
-        travels: bool = False,
+        travels: bool | None = None,
         adds_to_variable: bool = False,
     ) -> None:
         """A flag has no `metavar`. `page` is the manual's page on it, and `alias` a variable that older scripts set."""
         self.group, self.default, self.parse, self.metavar, self.help = group, default, parse, metavar, text
         self.page, self.alias, self.short, self.adds_to_variable = page, alias, short, adds_to_variable
-        self.travels = travels or group.travels
+        self.travels = group.travels if travels is None else travels
         self.repeatable = isinstance(default, tuple)
 
     def __set_name__(self, owner: type, name: str) -> None:

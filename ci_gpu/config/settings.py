@@ -98,6 +98,12 @@ class Settings(Declared):
         ENDING, 5, "The longest wait after SIGKILL.", alias="TOKENSPEED_AMD_GPU_WAIT_AFTER_KILL"
     )
     wait_busy: float = duration(ENDING, 0, "The longest wait for a spared process to free a GPU.")
+    dump: str = option(
+        *(ENDING, "", parsing.path, "DIR"),
+        "Before ending processes, write their stacks and GPU use into this folder.",
+        page="dumps.md",
+        travels=False,
+    )
     remove_containers: bool = flag(
         ENDING,
         "Also remove an ended job's container, running or stopped, to free its name. Its volumes stay.",
@@ -336,5 +342,10 @@ class LaunchSettings(Declared):
 
     timeout: float = duration(LAUNCH, 0, "Stop the ranks after this long, and exit 124.", page="launch.md")
     grace: float = duration(LAUNCH, 10, "The longest wait between SIGTERM and SIGKILL.", alias="PD_RUN_TIMEOUT")
+    dump: str = option(
+        *(LAUNCH, "", parsing.path, "DIR"),
+        "Before stopping ranks, write their stacks and GPU use into this folder.",
+        page="dumps.md",
+    )
     prefix: bool = flag(LAUNCH, "Begin each line of output with `[rank N]`.")
     junit: str = option(LAUNCH, "", str, "PATH", "Write a JUnit XML report, with a case for each rank.")

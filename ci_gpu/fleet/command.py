@@ -57,6 +57,7 @@ def _left_out(command: Command, settings: Settings) -> list[Finding]:
     """These may come from a runner's variables, which are meant for its own node, so they are no wrong usage."""
     names = (
         "metrics",
+        *(("dump",) if command.ends_leftovers else ()),
         *(("quarantine_label", "on_unhealthy", "on_fault", "reset", "webhook_file") if command.quarantines else ()),
     )
     switches = (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name))

@@ -20,7 +20,9 @@ from ci_gpu.config.settings import Settings
 from ci_gpu.fleet.caller import Caller
 from ci_gpu.fleet.remote import MARK, ORDER, TOO_OLD, TRAVELLING
 
-STAY_HOME = [f"ci_gpu.{name}" for name in ("__main__", "cli", "commands", "demo", "runner", "launch", "burn.worker")]
+STAY_HOME = [
+    f"ci_gpu.{name}" for name in ("__main__", "cli", "commands", "demo", "runner", "launch", "dump", "burn.worker")
+]
 UNCHECKED_PYC = (1).to_bytes(4, "little") + bytes(8)  # PEP 552; another Python's magic number makes it use the source
 
 # Old enough for any Python 3 to read. The zip lives in a file with no name, so nothing is left on the host.

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ci_gpu.host.graphics import clients
 from ci_gpu.model.process import Process
-from ci_gpu.util.files import list_or_empty, read_bytes
+from ci_gpu.util.files import list_or_empty, read_bytes, read_or_empty
 
 GONE = (FileNotFoundError, ProcessLookupError)
 PF_EXITING, PF_KTHREAD = 0x4, 0x200000
@@ -38,7 +38,8 @@ def basics(pid: int) -> Process | None:
         for task in list_or_empty(f"/proc/{pid}/task"):
             with suppress(*GONE):
                 if (thread := _stat(f"/proc/{pid}/task/{task}", pid)[0]) and thread.state not in "ZX":
-                    found.append(process._replace(state=thread.state, dying=thread.dying, task=int(task)))
+                    living = process._replace(state=thread.state, dying=thread.dying, task=int(task))
+                    found.append(living._replace(wait_channel=thread.wait_channel))
         return max(found, key=lambda each: (not each.dying, each.state == "D"), default=process)
     return process
 
@@ -61,8 +62,15 @@ def _stat(folder: str, pid: int) -> tuple[Process | None, int]:
         cpu=int(field[11]) + int(field[12]),
         dying=bool(int(field[6]) & PF_EXITING or int(field[28]) & KILL_BIT),
         ignores_term=bool(int(field[30]) & TERM_BIT),
+        wait_channel=wait_channel(folder) if field[0] == b"D" else "",
     )
     return process, int(field[17])
+
+
+def wait_channel(folder: str) -> str:
+    """Gives the kernel function that a thread sleeps in. The kernel says 0 if it runs, or is another user's."""
+    name = read_or_empty(f"{folder}/wchan")
+    return "" if name == "0" else name
 
 
 def folder_of(process: Process) -> str:

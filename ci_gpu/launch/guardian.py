@@ -8,11 +8,12 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import psutil
 
@@ -20,7 +21,7 @@ from ci_gpu.host import clock, proc, signals
 from ci_gpu.model.process import TICKS, Process, Visibility
 from ci_gpu.model.process_table import ProcessTable
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_PTRACER = 1, 36, 0x59616D61
 KILL_WAIT = 5.0
 JUST_BORN = TICKS // 10
 _prctl = ctypes.CDLL(None).prctl
@@ -34,22 +35,32 @@ class Program(NamedTuple):
     streams: tuple[int, int | None, int | None] = (subprocess.DEVNULL, None, None)
 
 
+class Witness(Protocol):
+    """A witness looks at the programs before they are stopped."""
+
+    pid: int  # of the process that may read their memory, as may its descendants
+
+    def before_stop(self, is_hurried: Callable[[], bool]) -> None:
+        """It raises nothing, and returns within seconds, or as soon as SIGKILL has been asked for."""
+
+
 def adopt_orphans() -> None:
     """Makes this process the parent of any descendant that is orphaned, in place of PID 1."""
     _prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
 
 
-def descendants() -> list[Process]:
-    """Gives our descendants, parents first and zombies included.
+def descendants(ancestor: int = 0) -> list[Process]:
+    """Gives our descendants, or those of `ancestor`, parents first and zombies included.
 
     psutil finds them. Each is then read with its exact start time and its place in the tree is confirmed, because
     psutil's own signals use no pidfd, and so could hit a PID that has just been reused.
     """
+    ancestor = ancestor or os.getpid()
     try:
-        pids = [os.getpid(), *(each.pid for each in psutil.Process().children(recursive=True))]
+        pids = [ancestor, *(each.pid for each in psutil.Process(ancestor).children(recursive=True))]
     except (psutil.Error, OSError):  # it gives up where part of /proc is closed, as under hidepid=1 or subset=pid
         pids = psutil.pids()
-    table = ProcessTable(filter(None, map(proc.basics, pids)), os.getpid(), 0, Visibility())
+    table = ProcessTable(filter(None, map(proc.basics, pids)), ancestor, 0, Visibility())
     return table.tree([table.me])[1:]
 
 
@@ -79,8 +90,8 @@ class Guardian:
     One byte from the launcher asks for a stop. A second byte, or the socket's end, asks for SIGKILL.
     """
 
-    def __init__(self, line: int, grace: float, fail_fast: bool) -> None:
-        self._line, self._grace, self._fail_fast = line, grace, fail_fast
+    def __init__(self, line: int, grace: float, fail_fast: bool, witness: Witness | None) -> None:
+        self._line, self._grace, self._fail_fast, self._witness = line, grace, fail_fast, witness
         self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
         self._warned: set[tuple[int, int]] = set()
         self._deadline: float | None = None
@@ -107,7 +118,7 @@ class Guardian:
         """Starts one program, unless a stop has begun. A failure gets the exit status that a shell would give."""
         try:
             if self._deadline is None:
-                child = _spawn(program.argv, program)
+                child = _spawn(program.argv, program, self._witness.pid if self._witness else 0)
                 self._running[child.pid] = place, child
         except OSError as error:
             self._tell(place=place, status=127 if error.errno == errno.ENOENT else 126, error=error.strerror)
@@ -151,15 +162,17 @@ class Guardian:
             if pid in self._running:
                 place, child = self._running.pop(pid)
                 code = child.returncode = os.waitstatus_to_exitcode(status)
-                stopped = self._deadline is not None
+                stopped, when = self._deadline is not None, time.monotonic()
                 if code and self._fail_fast:
                     self._stop()
-                self._tell(place=place, status=code if code >= 0 else 128 - code, stopped=stopped)
+                self._tell(place=place, status=code if code >= 0 else 128 - code, stopped=stopped, when=when)
 
     def _stop(self) -> None:
         """Begins the grace period, and sends SIGTERM to every descendant. A second call does nothing."""
         if self._deadline is not None:
             return
+        if self._witness and self._running and not self._is_hurried():
+            self._witness.before_stop(self._is_hurried)
         self._deadline = time.monotonic() + self._grace
         # Their groups first, which takes no search. Each leader is our unreaped child, so its number is safe.
         groups, lately = set(self._running), clock.now() - JUST_BORN
@@ -171,6 +184,18 @@ class Guardian:
         # One that was only just born may have missed that, so it gets another if it is orphaned.
         self._warned.update(p.key for p in everyone if p.pid in groups or (p.group in groups and p.started < lately))
         self._warn([process for process in everyone if process.group not in groups], only_orphans=False)
+
+    def _is_hurried(self) -> bool:
+        """Says whether the launcher has asked for SIGKILL. Its request is left for `_watch` to read."""
+        line = socket.socket(fileno=self._line)
+        try:
+            return self._requests + (len(line.recv(2, socket.MSG_PEEK | socket.MSG_DONTWAIT)) or 2) > 1
+        except BlockingIOError:
+            return self._requests > 1
+        except OSError:  # the launcher is gone
+            return True
+        finally:
+            line.detach()
 
     def _warn(self, processes: list[Process], only_orphans: bool) -> None:
         """Sends SIGTERM to each process once, or repeatedly to one that has only just started.
@@ -186,7 +211,7 @@ class Guardian:
 
     def _tell(self, **event: object) -> None:
         with suppress(OSError):  # the launcher is gone
-            os.write(self._line, json.dumps({**event, "when": time.monotonic()}).encode() + b"\n")
+            os.write(self._line, json.dumps({"when": time.monotonic(), **event}).encode() + b"\n")
 
 
 def _read(descriptor: int) -> bytes:
@@ -196,12 +221,14 @@ def _read(descriptor: int) -> bytes:
         return b""
 
 
-def _spawn(argv: Sequence[str], program: Program) -> subprocess.Popen[bytes]:
+def _spawn(argv: Sequence[str], program: Program, tracer: int) -> subprocess.Popen[bytes]:
     """Starts a program in a process group of its own. The kernel kills it if the guardian dies."""
 
     def prepare() -> None:
         os.setpgid(0, 0)
         _prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        if tracer:  # Under Yama, as on Ubuntu, only its ancestors could otherwise read its memory.
+            _prctl(PR_SET_PTRACER, ctypes.c_ulong(tracer), 0, 0, 0)
 
     stdin, stdout, stderr = program.streams
     try:
@@ -212,4 +239,4 @@ def _spawn(argv: Sequence[str], program: Program) -> subprocess.Popen[bytes]:
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-        return _spawn(["/bin/sh", "-c", 'exec "$@"', "sh", *argv], program)  # a script with no #! line
+        return _spawn(["/bin/sh", "-c", 'exec "$@"', "sh", *argv], program, tracer)  # a script with no #! line

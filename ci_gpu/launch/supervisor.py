@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ci_gpu.host.clock import now
-from ci_gpu.launch.guardian import Guardian, Program, adopt_orphans, descendants, kill_descendants
+from ci_gpu.launch.guardian import Guardian, Program, Witness, adopt_orphans, descendants, kill_descendants
 from ci_gpu.util.errors import UsageError
 
 LONGEST_LINE = 1 << 16
@@ -39,7 +39,14 @@ class Exit(NamedTuple):
 class Supervisor:
     """The supervisor is the launcher's handle on a guardian. Once it is closed, no descendant of a program is left."""
 
-    def __init__(self, programs: Sequence[Program], grace: float, fail_fast: bool, on_line: OnLine | None = None):
+    def __init__(
+        self,
+        programs: Sequence[Program],
+        grace: float,
+        fail_fast: bool,
+        on_line: OnLine | None = None,
+        witness: Witness | None = None,
+    ):
         """Starts the programs. With `on_line`, their output goes there, and `send` reaches their input."""
         if on_line and 6 * len(programs) + 32 > (most := resource.getrlimit(resource.RLIMIT_NOFILE)[0]):
             raise UsageError(
@@ -61,7 +68,7 @@ class Supervisor:
             try:
                 for descriptor in (*self._events.get_map(), *self._inputs):
                     os.close(descriptor)  # type: ignore[arg-type]
-                Guardian(theirs.fileno(), grace, fail_fast).run(wired)
+                Guardian(theirs.fileno(), grace, fail_fast, witness).run(wired)
             finally:
                 os._exit(0)
         adopt_orphans()  # in case the guardian is the one that gets killed

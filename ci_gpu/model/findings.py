@@ -96,6 +96,8 @@ class Code(Word):
     ENGINE_FAILED = "engine-failed"
     SUDO_REFUSED = "sudo-refused"
     MPS_FAILED = "mps-failed"
+    DUMP_WRITTEN = "dump-written"
+    DUMP_FAILED = "dump-failed"
     MEMORY_BACK = "memory-back"
     GPU_FIT = "gpu-fit"
     GPU_BUSY = "gpu-busy"

@@ -100,6 +100,7 @@ class Process(NamedTuple):
     cpu: int = 0
     dying: bool = False  # in its exit, or with SIGKILL pending
     ignores_term: bool = False
+    wait_channel: str = ""  # in state D, the kernel function that it waits in
     task: int = 0  # the thread to look through when the main one has exited
     argv: tuple[str, ...] = ()
     devices: frozenset[str] = frozenset()  # open or mapped

@@ -23,6 +23,10 @@ STUCK_AFTER = 0.25
 def kill(session: Session, assessment: Assessment) -> Assessment:
     if session.settings.dry_run:
         return assessment
+    if session.settings.dump:
+        from ci_gpu.pipeline.dump import dump
+
+        assessment = dump(session, assessment)
     grace_ends = time.monotonic() + session.settings.term_grace
     give_up = grace_ends + session.settings.kill_wait
     while (fresh := _new_targets(session, assessment)) or new_container_targets(session, assessment):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ci_gpu.model.gpu import HOST, MIB, Copy
+from ci_gpu.model.process import Process
 
 
 def shorten(text: str, most: int) -> str:
@@ -39,6 +40,10 @@ def count(number: int, noun: str) -> str:
 def some(items: Sequence[str], most: int = 3, joint: str = ", ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return joint.join(items[:most]) + more
+
+
+def pid_and_wait(process: Process) -> str:
+    return f"{process.pid} (waiting in {process.wait_channel})" if process.wait_channel else str(process.pid)
 
 
 def how_many_are_fit(fit: int, total: int, noun: str) -> str:

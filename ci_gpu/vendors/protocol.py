@@ -97,6 +97,10 @@ class Vendor(ABC):
         """Says how this GPU is reset, or why it is not."""
         return f"--reset knows no safe way for {self.name} GPUs; use --on-unhealthy"
 
+    def utilisation(self, gpu: Gpu) -> int | None:
+        """Gives how busy the GPU is, in percent, if the driver says. It may hang, so only a worker process asks."""
+        return None
+
     # The probe.
 
     is_probed_unasked = False  # by `--probe auto`

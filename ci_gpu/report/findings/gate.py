@@ -190,7 +190,7 @@ class GateFindings:
         if status.crowding != Reason.STRANDED:
             remedy = "" if status.holders else "Run the check before GPU work starts, or raise --max-used-mib."
             return f"{cause} It may be managed memory, which the driver leaves out of a process's figure.", remedy
-        stuck = [str(process.pid) for process in self._assessment.table if process.stuck]
+        stuck = [text.pid_and_wait(process) for process in self._assessment.table if process.stuck]
         hint = f" Stuck in the kernel (state D): pid {text.some(stuck)}." if stuck else ""
         remedy = "Reset" if status.is_waited_out else "It may still be draining. If it stays, reset"
         return cause + hint, f"{remedy} the GPU or reboot {self._host}."

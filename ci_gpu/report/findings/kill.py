@@ -26,7 +26,10 @@ def obstacle(holder: Holder, ending: Ending | None, host: str) -> Obstacle | Non
     process, is_leftover = holder.process, holder.judgement.kind is Kind.LEFTOVER
     killed = ending is not None and ending.signal == "SIGKILL"
     if process.stuck or (killed and process.state == "D"):
-        cause = f"is stuck in the kernel (state D) and {'survived SIGKILL' if killed else 'no signal can end it'}"
+        where = f", waiting in {process.wait_channel}," if process.wait_channel else ""
+        cause = (
+            f"is stuck in the kernel (state D){where} and {'survived SIGKILL' if killed else 'no signal can end it'}"
+        )
         return Obstacle(Code.SURVIVOR_STUCK, cause, f"Reset the GPU or reboot {host}.")
     if process.state == "Z":
         cause = f"is a zombie that its parent, pid {process.ppid}, has not reaped"

@@ -56,6 +56,11 @@ class Amd(Vendor):
 
         return logged(gpu, lines)
 
+    def utilisation(self, gpu: Gpu) -> int | None:
+        from ci_gpu.vendors.amd.inventory import utilisation
+
+        return utilisation(gpu)
+
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.amd.probe import Hip
 

@@ -176,3 +176,9 @@ def _unreadable(error: Exception) -> Fault:
         "The GPU may be in a reset: look in the kernel log, and reboot the host if this lasts.",
         Reason.DRIVER,
     )
+
+
+def utilisation(gpu: Gpu) -> int | None:
+    """Gives how busy the card is, in percent. A partition has its whole card's figure, or none."""
+    percent = read_or_empty(f"/sys/bus/pci/devices/{gpu.address}/gpu_busy_percent")
+    return int(percent) if percent.isdecimal() else None

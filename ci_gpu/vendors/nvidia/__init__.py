@@ -75,6 +75,11 @@ class Nvidia(Vendor):
 
         return logged(gpu, lines)
 
+    def utilisation(self, gpu: Gpu) -> int | None:
+        from ci_gpu.vendors.nvidia.inventory import utilisation
+
+        return utilisation(gpu)
+
     def runtime(self) -> Runtime:
         from ci_gpu.vendors.nvidia.probe import Cuda
 

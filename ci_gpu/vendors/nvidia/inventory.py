@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -61,6 +62,18 @@ def read(listed: Sequence[Gpu], skip: Collection[str]) -> Inventory:
     lost = [gpu for gpu in listed if gpu.address not in placed] if "" not in placed else []
     gpus += [bus.lost(gpu._replace(number=n), gpu.present and not gpu.denied_file) for n, gpu in enumerate(lost, count)]
     return Inventory(tuple(gpus))
+
+
+def utilisation(gpu: Gpu) -> int | None:
+    """Gives the share of the last moment in which a kernel ran. NVML has none for a MIG instance."""
+    with suppress(pynvml.NVMLError):
+        _start()
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # one lost GPU must not hide the others
+                handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+                if pynvml.nvmlDeviceGetUUID(handle) == gpu.uuid:
+                    return int(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+    return None
 
 
 def _card(gpu: Gpu, skip: Collection[str]) -> list[Gpu]:
