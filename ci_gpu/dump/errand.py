@@ -30,14 +30,20 @@ class Errand(Worker):
                     return
                 yield answer
 
-    def close(self) -> None:
+    def is_ours(self) -> bool:
+        """Says whether its PID is still its own. A launcher whose guardian was killed reaps all that it finds."""
         try:
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except OSError:  # It has been reaped, as a launcher does when its guardian is killed, so its PID is not ours.
-            self.pid = 0
-        else:
+        except OSError:
+            return False
+        return True
+
+    def close(self) -> None:
+        if self.is_ours():
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
+        else:
+            self.pid = 0
         super().close()
 
 

@@ -43,8 +43,8 @@ def stacks(program: str, pid: int, detail: Detail) -> tuple[PythonThread, ...] |
             if re.search(rb"(?i)permission denied|not permitted", done.stderr):
                 return Missing.DENIED
             # It lists the newest thread first, and has names only if the program has imported `threading`.
-            listed = sorted(json.loads(done.stdout)[::-1], key=lambda each: each["thread_name"] != "MainThread")
-            if found := tuple(_thread(each, detail) for each in listed):
+            listed = sorted(json.loads(done.stdout), key=lambda each: each["thread_name"] == "MainThread")
+            if found := tuple(_thread(each, detail) for each in reversed(listed)):
                 return found
         except (OSError, ValueError, LookupError, TypeError):
             continue

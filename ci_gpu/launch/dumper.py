@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from contextlib import suppress
 from ci_gpu.dump import take
 from ci_gpu.dump.errand import Errand
 from ci_gpu.dump.records import Record
+from ci_gpu.host import signals
 from ci_gpu.launch.guardian import descendants
 from ci_gpu.model.findings import Finding
 
@@ -44,6 +46,9 @@ class Dumper:
         found = []
         if self._errand:
             found = list(self._errand.answers(time.monotonic() + 0.1)) if self._errand.is_ready(0) else []
+            is_cut_short = was_due and not found and self._errand.is_ours()
+            for process in descendants(self.pid) if is_cut_short else ():
+                signals.send(process, signal.SIGKILL)
             self._errand.close()
         return found or [self._otherwise] * was_due
 

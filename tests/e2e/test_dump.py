@@ -55,7 +55,7 @@ def ready(node, step, rank=""):
     """Gives the PID of a script's process once that sleeps."""
     file = step.out / f"ready{rank}"
     until(lambda: file.exists() and file.read_text(), f"rank {rank} to be ready", limit=120)
-    wchan = node.proc / file.read_text() / "wchan"
+    wchan = node.proc / file.read_text().strip() / "wchan"
     until(lambda: re.search("futex|sleep", wchan.read_text()), f"rank {rank} to sleep")
     return int(file.read_text())
 
