@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -15,7 +14,7 @@ from ci_gpu.dump import kernel, py_spy
 from ci_gpu.dump.errand import Errand
 from ci_gpu.dump.records import Missing, Record
 from ci_gpu.host import proc, signals
-from ci_gpu.util.deadline import gather
+from ci_gpu.util.deadline import gather, start_thread
 
 PY_SPIES = 16  # at a time
 Update = tuple[int, dict[str, Any]]  # a record's place, and new values for its fields
@@ -55,10 +54,9 @@ class _Reader:
         self._for_py_spy: SimpleQueue[int] = SimpleQueue()
 
     def start(self, seconds: float) -> None:
-        threading.Thread(target=gather, args=(self._read, range(len(self._records)), seconds), daemon=True).start()
-        with suppress(RuntimeError):  # at the limit on processes, fewer must do
-            for _ in range(min(len(self._records), PY_SPIES)):
-                threading.Thread(target=self._spy, daemon=True).start()
+        start_thread(lambda: gather(self._read, range(len(self._records)), seconds))
+        for _ in range(min(len(self._records), PY_SPIES)):
+            start_thread(self._spy)
 
     def _read(self, place: int) -> None:
         process = self._records[place].process

@@ -98,6 +98,7 @@ class Code(Word):
     MPS_FAILED = "mps-failed"
     DUMP_WRITTEN = "dump-written"
     DUMP_FAILED = "dump-failed"
+    BUILD_LOCK_LEFT = "build-lock-left"
     MEMORY_BACK = "memory-back"
     GPU_FIT = "gpu-fit"
     GPU_BUSY = "gpu-busy"

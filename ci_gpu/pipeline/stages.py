@@ -20,7 +20,7 @@ from ci_gpu.util.errors import UsageError
 
 def _forensics(session: Session, assessment: Assessment) -> Assessment:
     if session.settings.after_job:
-        from ci_gpu.pipeline.after_job import examine
+        from ci_gpu.pipeline.aftermath import examine
 
         examine(session, assessment)
     return assessment

@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.checks import NO_WAIT, alerts, assert_fit, assert_unfit
 from tests.e2e.test_health import log, xid
 from tests.sim import ALICE, ROOT, until
+from tests.sim.cuda import Cuda, why_no_cuda
 from tests.sim.nvidia import DRIVER_NOT_LOADED, GPU_IS_LOST
 
 PENDING, FAILED = struct.pack("4I", 0, 1, 1, 0), struct.pack("4I", 0, 1, 0, 1)
@@ -213,3 +214,12 @@ def test_no_reset_that_cannot_be_recorded_nor_of_mig_nor_on_amd(node, new_node, 
     other = new_node()
     other.amd(1)[0].leak()
     assert "--on-unhealthy" in alerts(other.runner(uid=ROOT).job().tool(f"run --reset {NO_WAIT}"))
+
+
+def test_a_gpu_that_was_reset_gets_a_context_even_from_a_timer(node, three, smi):
+    if reason := why_no_cuda():
+        pytest.skip(reason)
+    Cuda(node)
+    sicken(three[1])
+    step = node.service("systemd-run").tool("run --reset")
+    assert (step.code, "probe on GPU 1: CUDA wrote a pattern" in step.log) == (0, True)
