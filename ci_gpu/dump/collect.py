@@ -16,7 +16,7 @@ from ci_gpu.dump.records import Missing, Record
 from ci_gpu.host import proc, signals
 from ci_gpu.util.deadline import gather, start_thread
 
-PY_SPIES = 16  # at a time
+PY_SPIES = min(max(len(os.sched_getaffinity(0)), 4), 16)  # at a time; more would starve the reading of /proc
 Update = tuple[int, dict[str, Any]]  # a record's place, and new values for its fields
 
 

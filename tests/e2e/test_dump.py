@@ -72,6 +72,13 @@ def python_leftover(node, runner, project):
     return step.process, f"rank-3-pid-{pid}.txt"
 
 
+def leftover_rank(runner, gpu, rank):
+    job = runner.job()
+    left = job.start(f"python3 train.py --key {SECRET}", env={"RANK": rank, "HF_TOKEN": SECRET}).use(gpu, 2048)
+    job.exit()
+    return left
+
+
 def replace_py_spy(node, script):
     """An empty script takes it away."""
     node.files.write("/sim/py-spy", f"#!/bin/sh\n{script}\n", 0o755 if script else 0o644)
@@ -83,7 +90,7 @@ def test_a_dump_has_each_ended_process_with_its_gpu_and_threads(gpus, runner):
         gpus[0].answer("DeviceGetUtilizationRates", struct.pack("2I", 97, 5))
     else:
         gpus[0].set(gpu_busy_percent=97)
-    left = runner.leftover(gpus[0], 2048, f"python3 train.py --key {SECRET}", env={"RANK": 5, "HF_TOKEN": SECRET})
+    left = leftover_rank(runner, gpus[0], 5)
     thread = left.thread()[0]
     job = runner.job()
     live = job.start("python3 wanted.py").use(gpus[1], 100)
@@ -181,7 +188,7 @@ def test_what_hangs_only_leaves_gaps(node, gpu, runner):
 )
 def test_a_folder_that_takes_no_dump_does_not_stop_the_cleaning(node, gpu, runner, folder, cause):
     node.limit_space("/var/tmp", "4k")
-    left = runner.leftover(gpu, env={"RANK": 0})
+    left = leftover_rank(runner, gpu, 0)
     step = runner.job().tool(f"run --dump {folder}")
     assert (step.code, step.outputs["status"], left.alive) == (0, "cleaned", False)
     assert re.search(f"{cause}.* Rank 0 is in state S", step.annotations("warning")[0])
