@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ci_gpu.config.commands import BURN, KILL, VERIFY
 from ci_gpu.config.settings import Settings
+from ci_gpu.gate import after_job
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.verdict import Verdict
 from ci_gpu.model.findings import Code, Finding, Level
