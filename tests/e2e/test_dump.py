@@ -208,7 +208,7 @@ def test_a_failed_fork_stops_neither_the_cleaning_nor_the_ranks(node, gpu, runne
 import os, sys
 from ci_gpu.cli import main
 def fork(real=os.fork):
-    if "/dump/" in sys._getframe(2).f_code.co_filename:
+    if "ci_gpu/dump/" in sys._getframe(2).f_code.co_filename:
         raise BlockingIOError(11, "no more processes")
     return real()
 os.fork = fork
@@ -230,6 +230,23 @@ def test_a_containers_processes_are_dumped_before_its_engine_stops_it(node, gpu,
     step = runner.job().tool(f"run {DUMP} --term-grace 0.1")
     assert (step.code, docker.running()) == (0, set())
     assert re.search(r"(?s)container: \w{12}.*has 1.0 GiB.*state S", files(step)[f"rank-2-pid-{pid}.txt"])
+
+
+@needs_py_spy
+def test_a_container_that_a_job_starts_anew_during_the_dump_is_spared(node, gpu, docker):
+    runner, neighbour = node.runner(uid=ROOT), node.runner("runner-b", uid=ROOT)
+    old = runner.job()
+    docker.run(old, "cache", "-v $GITHUB_WORKSPACE:/src", gpu=gpu)
+    old.exit()
+    python_leftover(node, runner, "trainer")
+    replace_py_spy(node, "touch /tmp/asked; until [ -e /tmp/go ]; do sleep 0.01; done")
+    job = runner.job()
+    assert "Would end container cache" in job.tool("clean --dry-run").log
+    step = job.begin(f"exec gpu-hygiene clean --leftover serve.py {DUMP}")
+    until(node.files("/tmp/asked").exists, "the dump to begin")
+    docker("restart -t 0 cache", neighbour.job())
+    node.files.write("/tmp/go", "")
+    assert (step.wait().code, docker.running()) == (0, {"cache"})
 
 
 @pytest.mark.skipif(bool(why_no_fleet()), reason=str(why_no_fleet()))
