@@ -244,7 +244,9 @@ def test_a_container_that_a_job_starts_anew_during_the_dump_is_spared(node, gpu,
     assert "Would end container cache" in job.tool("clean --dry-run").log
     step = job.begin(f"exec gpu-hygiene clean --leftover serve.py {DUMP}")
     until(node.files("/tmp/asked").exists, "the dump to begin")
+    step.process.signal(signal.SIGSTOP)  # or the dump's time could run out before a slow engine is done
     docker("restart -t 0 cache", neighbour.job())
+    step.process.signal(signal.SIGCONT)
     node.files.write("/tmp/go", "")
     assert (step.wait().code, docker.running()) == (0, {"cache"})
 
