@@ -23,6 +23,10 @@ STUCK_AFTER = 0.25
 def kill(session: Session, assessment: Assessment) -> Assessment:
     if session.settings.dry_run or not (assessment.targets or assessment.container_targets):
         return assessment
+    if session.settings.dump:
+        from ci_gpu.pipeline.dump import dump
+
+        assessment = dump(session, assessment)
     from ci_gpu.pipeline import build_locks
 
     locks: build_locks.Held = {}
