@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import NamedTuple
 
 from ci_gpu.model.findings import Fault
 from ci_gpu.model.gpu import Gpu
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Phase(NamedTuple):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import click
 
-from ci_gpu.cli import options
-from ci_gpu.commands import check
+from ci_gpu.cli import options, run_check
 from ci_gpu.config.commands import Command
 from ci_gpu.config.options import options_of
 from ci_gpu.config.settings import BurnSettings, Settings
@@ -21,9 +19,7 @@ def command(row: Command) -> click.Command:
     hosts = [click.Argument(["host"], nargs=-1)] if row.takes_hosts_as_arguments else []
 
     def carry_out(host: tuple[str, ...] = (), **values: Any) -> int:
-        check.refuse_empty_hosts(host or None, values.get("hosts") or None, values.get("hosts_file"))
-        settings = options.load(kind, {**values, "hosts": (*host, *values.get("hosts", ()))})
-        return check.check_and_publish(row, settings, os.environ, click.get_current_context().obj)
+        return run_check(row, host, values)
 
     parameters = [*options.parameters(accepted, row.groups), *hosts]
     return options.GroupedCommand(row.name, row.summary, row.example, callback=carry_out, params=parameters)

@@ -1,4 +1,4 @@
-"""The `gpu-hygiene` command, and how its errors are shown."""
+"""The `gpu-hygiene` command, as click knows it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,9 @@ import click
 from ci_gpu import __version__
 from ci_gpu.cli import checks, hook, launch
 from ci_gpu.config.commands import COMMANDS
-from ci_gpu.pipeline.prefetch import Prefetch
-from ci_gpu.report import redact
 from ci_gpu.report.formats import console
 from ci_gpu.util.errors import CANCELLED_EXIT_STATUS, UsageError
-from ci_gpu.util.sanitise import sanitise
 
-WRONG_USAGE = 2
 DEMO = "Run the pipeline on a simulated node. Needs no GPU, and can reach only its own children."
 
 
@@ -50,14 +46,12 @@ def demo() -> int:
     return show()
 
 
-def invoke(words: list[str], prefetch: Prefetch | None) -> int:
+def invoke(words: list[str]) -> int:
     """Runs the command that the words name, and gives its exit status."""
     try:
-        status: int = cli.main(words or ["--help"], "gpu-hygiene", standalone_mode=False, obj=prefetch)
-    except (UsageError, click.ClickException) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        console.emit(sys.stderr, [sanitise(f"Error: {redact.mask(message).rstrip('.')}. For help, add --help.")])
-        status = WRONG_USAGE
+        status: int = cli.main(words or ["--help"], "gpu-hygiene", standalone_mode=False)
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
     except click.Abort:
         status = CANCELLED_EXIT_STATUS
     console.emit(sys.stdout, [])

@@ -10,14 +10,14 @@ import click
 from ci_gpu.cli import options
 from ci_gpu.commands import check, history
 from ci_gpu.config.history import HistorySettings
-from ci_gpu.config.options import options_of
+from ci_gpu.config.options import load_given, options_of
 
 OPTIONS = ("since", "json", "hosts", "hosts_file", "fanout", "connect_timeout", "remote_python")
 
 
 def _history(host: tuple[str, ...], **values: Any) -> int:
     check.refuse_empty_hosts(host or None, values["hosts"] or None, values["hosts_file"])
-    settings = options.load(HistorySettings, {**values, "hosts": (*host, *values["hosts"])})
+    settings = load_given(HistorySettings, {**values, "hosts": (*host, *values["hosts"])})
     return history.show(settings, os.environ)
 
 

@@ -11,7 +11,7 @@ from ci_gpu.cli import options
 from ci_gpu.config import groups
 from ci_gpu.config.commands import RUN
 from ci_gpu.config.credentials import Credentials
-from ci_gpu.config.options import options_of
+from ci_gpu.config.options import load_given, options_of
 from ci_gpu.config.settings import Settings
 from ci_gpu.util.errors import UsageError
 
@@ -25,7 +25,7 @@ def _load(values: dict[str, Any]) -> tuple[list[str], Settings]:
     more = values.pop("folders")
     if more and not values["runner_dir"]:
         raise UsageError(f"{more[0]} follows no option: name a runner's folder with --runner-dir")
-    settings = options.load(Settings, {**values, "runner_dir": (*values["runner_dir"], *more)})
+    settings = load_given(Settings, {**values, "runner_dir": (*values["runner_dir"], *more)})
     return runner_folders(settings.runner_dir, from_pattern=bool(more)), settings
 
 

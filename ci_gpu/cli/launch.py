@@ -9,7 +9,7 @@ import click
 
 from ci_gpu.cli import options
 from ci_gpu.config.credentials import Credentials
-from ci_gpu.config.options import options_of
+from ci_gpu.config.options import load_given, options_of
 from ci_gpu.config.settings import LaunchSettings
 
 
@@ -37,7 +37,7 @@ def _launch(world_size: int, command: tuple[str, ...], **values: Any) -> int:
     from ci_gpu.commands import launch as launcher
 
     Credentials(os.environ)  # takes the secrets away from the ranks
-    return launcher.launch(world_size, command, options.load(LaunchSettings, values), os.environ)
+    return launcher.launch(world_size, command, load_given(LaunchSettings, values), os.environ)
 
 
 launch = _Launch(

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from ci_gpu.config import groups, options, parsing
 from ci_gpu.config.groups import Group
-from ci_gpu.config.options import Declared, Option
+from ci_gpu.config.options import Option
 
-D = TypeVar("D", bound=Declared)
 VARIABLES = "Each option is also a variable: --json is GPU_HYGIENE_JSON. A TIME is like 90 or 2m, a SIZE like 2GiB."
 
 
@@ -46,11 +44,6 @@ class GroupedCommand(click.Command):
 
 def parameters(accepted: Iterable[Option], shown: Collection[Group] = groups.ALL) -> list[click.Parameter]:
     return [GroupedOption(each, hidden=each.group not in shown) for each in accepted]
-
-
-def load(kind: type[D], values: Mapping[str, Any]) -> D:
-    """A flag that click reports as false was not given, and leaves its variable in force."""
-    return options.load(kind, {name: options.as_text(value or None) for name, value in values.items()}, os.environ)
 
 
 def repeat(kind: type, values: Mapping[str, Any], loaded: object, leave_out: str) -> list[str]:

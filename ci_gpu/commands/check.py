@@ -1,28 +1,24 @@
-"""Carries out a command that judges GPUs, here or on a fleet's hosts."""
+"""Carries out a command that judges GPUs, here or on a fleet's hosts.
+
+This file imports little, so that the driver and /proc are being read while the rest is imported.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, MutableMapping
-from contextlib import closing, suppress
-from functools import partial
+from collections.abc import MutableMapping
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from ci_gpu.commands import slurm_script
 from ci_gpu.config.commands import IN_HOOK, Command
-from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials
+from ci_gpu.config.credentials import TOKEN, Credentials
 from ci_gpu.config.options import as_text
 from ci_gpu.config.settings import Settings
-from ci_gpu.gate import after_job
-from ci_gpu.model.report import Report
-from ci_gpu.pipeline import record, stages
-from ci_gpu.pipeline.node import ThisHost
 from ci_gpu.pipeline.prefetch import Prefetch
-from ci_gpu.pipeline.verdict import Export, verdict_on
-from ci_gpu.report import publish
-from ci_gpu.report.compose import compose
-from ci_gpu.report.formats.console import Progress
-from ci_gpu.util.cancelling import Cancelled, cancellable
 from ci_gpu.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from ci_gpu.model.report import Report
 
 CLAIM_TIMEOUT = 3600.0  # seconds
 Environment = MutableMapping[str, str]
@@ -36,19 +32,15 @@ def refuse_empty_hosts(arguments: tuple[str, ...] | None, *options: object) -> N
         raise UsageError("a HOST, --hosts or --hosts-file is empty")
 
 
-def check_and_publish(command: Command, settings: Settings, environ: Environment, prefetch: Prefetch | None) -> int:
+def check_and_publish(command: Command, settings: Settings, environ: Environment) -> int:
     """Does all that the command line does, and gives the exit status."""
-    report = check(command, settings, environ, partial(publish.export_mask, environ, settings.env_file), prefetch)
-    return publish.publish(publish.with_empty_env_file(report, command, settings), settings, environ)
+    report = check(command, settings, environ, exports_to_job=True)
+    from ci_gpu.report.publish import publish
+
+    return publish(report, settings, environ)
 
 
-def check(
-    command: Command,
-    settings: Settings,
-    environ: Environment,
-    export: Export | None = None,
-    prefetch: Prefetch | None = None,
-) -> Report:
+def check(command: Command, settings: Settings, environ: Environment, exports_to_job: bool) -> Report:
     """Gives the report, after any reactions to it. Raises UsageError before anything is touched."""
     secrets = Credentials(environ)
     # --min-hosts counts too, so that it can refuse an empty list.
@@ -60,33 +52,10 @@ def check(
         raise UsageError(f"restore needs --quarantine-label, and a token in {TOKEN} or --token-file")
     settings = settings if command.only_burns else slurm_script.adapted(settings, environ)
     settings = _for_claim(command, settings, environ)
-    if after_job.only_cleans_up(command, settings):  # no job is waiting for a neighbour's GPU
-        settings = settings.replacing(wait_busy=0)
-    jobs_environ: Mapping[str, str] = environ
-    if IN_HOOK in environ and command.gates and settings.may_drop_gpus and settings.runner_dir:
-        from ci_gpu.commands import job_hook
+    with closing(Prefetch(command, settings)) as prefetch:
+        from ci_gpu.commands import this_host
 
-        settings, jobs_environ = job_hook.within_jobs_mask(settings, environ)
-    may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
-    has_reaction = may_react or settings.has_remedy or settings.fails_only_on_lasting_fault
-    settings = settings.replacing(keeps_state=True, has_reaction=command.quarantines and has_reaction)
-    with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
-        if prefetch:  # these imports happen while the drivers and /proc are being read
-            node.begin_scan()
-            publish.import_formats(settings, environ)
-        state = stages.run(command, settings, jobs_environ, node, progress)
-    report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
-    if state.claims and not report.ok:
-        state.claims.give_up()
-    if command.ends_leftovers and not settings.no_history:
-        record.record(state, report, environ)
-    if may_react and (command.quarantines or command.restores) and state.finished and state.final:
-        from ci_gpu.runner.reactions import Reactions
-
-        with suppress(Cancelled), cancellable():
-            reactions = Reactions(command, report, settings, secrets, environ)
-            report = report.adding(reactions.carry_out(state.final))
-    return report
+        return this_host.check(command, settings, environ, secrets, prefetch, exports_to_job)
 
 
 def _for_claim(command: Command, settings: Settings, environ: Environment) -> Settings:

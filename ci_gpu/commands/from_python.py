@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
 
 from ci_gpu.config.options import as_text, load, options_of
 from ci_gpu.config.settings import Settings
@@ -32,12 +31,11 @@ def _check_here(command: str, given: Mapping[str, str]) -> Report:
     from ci_gpu.commands import check as checking
     from ci_gpu.config import credentials
     from ci_gpu.config.commands import COMMANDS
-    from ci_gpu.report.publish import Writer, export_mask, with_empty_env_file
+    from ci_gpu.report.publish import Writer
 
     credentials.hide()
     checking.refuse_empty_hosts(None, given.get("hosts"), given.get("hosts_file"))
     settings = load(Settings, given, os.environ)
-    report = checking.check(COMMANDS[command], settings, os.environ, partial(export_mask, {}, settings.env_file))
-    writer = Writer(with_empty_env_file(report, COMMANDS[command], settings))
+    writer = Writer(checking.check(COMMANDS[command], settings, os.environ, exports_to_job=False))
     writer.save_files(settings)
     return writer.report

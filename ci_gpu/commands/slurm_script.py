@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ci_gpu.config.commands import SLURM_CONTEXT
 from ci_gpu.config.settings import Settings
-from ci_gpu.ownership.ci.slurm import CONTEXT
 
 DRIVER_TIMEOUT = 40.0  # seconds; Slurm kills a health check after 60, and a hung driver must drain the node before that
 
@@ -13,7 +13,7 @@ DRIVER_TIMEOUT = 40.0  # seconds; Slurm kills a health check after 60, and a hun
 def adapted(settings: Settings, environ: Mapping[str, str]) -> Settings:
     """Gives the settings for a node script, or the same ones anywhere else. What the operator has given stays."""
     is_health_check = "SLURMD_NODENAME" in environ and "SLURM_JOB_ID" not in environ
-    if not (is_health_check or environ.get(CONTEXT) in ("prolog_slurmd", "epilog_slurmd")):
+    if not (is_health_check or environ.get(SLURM_CONTEXT) in ("prolog_slurmd", "epilog_slurmd")):
         return settings
     defaults: dict[str, object] = {"fails_only_on_lasting_fault": True}  # any failure of a Prolog or Epilog drains
     if is_health_check:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ci_gpu.config import groups
 from ci_gpu.config.groups import ENDING, FLEET, GATE, GPUS, OWNERSHIP, PROBE, REACTIONS, REPORTS, Group
+from ci_gpu.util.tuples import NamedTuple
 
 FORENSICS, KILL, VERIFY, PREFLIGHT, BURN = "forensics", "kill", "verify", "preflight", "burn"
 IN_HOOK = "GPU_HYGIENE_IN_HOOK"  # the scripts of a runner's hooks set this variable
+SLURM_CONTEXT = "SLURM_SCRIPT_CONTEXT"  # says which of its node scripts Slurm is running
 
 
 class Command(NamedTuple):

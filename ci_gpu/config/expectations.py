@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from ci_gpu.config import parsing
+from ci_gpu.util.tuples import NamedTuple
 
 DRIVER, GPUS, MODEL, DISK_FREE = "driver", "gpus", "model", "disk-free"
 _SPELLINGS = {"==": "=", "≥": ">=", "≤": "<=", "≠": "!="}

@@ -1,6 +1,6 @@
 """The groups that options come in. The help and the manual list options by group, in this order."""
 
-from typing import NamedTuple
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Group(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -103,3 +104,8 @@ def load(kind: type[D], given: Mapping[str, str], environ: Mapping[str, str]) ->
                     raise UsageError(f"{source} cannot be {text!r}: {error}") from None
                 break
     return kind(**values)
+
+
+def load_given(kind: type[D], values: Mapping[str, Any]) -> D:
+    """Loads a command line's values. A flag that is false there was not given, and leaves its variable in force."""
+    return load(kind, {name: as_text(value or None) for name, value in values.items()}, os.environ)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
@@ -21,6 +21,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.github import LISTENER, WORKER
 from ci_gpu.pipeline.node import Probing, T, Waiting
 from ci_gpu.probe.attempt import START, Order, Outcome
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import PASS, CheckResult
 from ci_gpu.vendors.nvidia import UVM_FILE, Nvidia
 
@@ -103,6 +104,9 @@ class DemoNode:
 
     def sample(self, waiting: Waiting | None) -> Inventory:
         return Inventory(tuple(self._gpu(number) for number in range(4)))
+
+    def become_thorough(self) -> bool:
+        return False
 
     def probe(self, order: Order) -> Probing:
         return _SimulatedAttempt(order, [Nvidia().name_in_runtime(gpu) for gpu in self.sample(None).gpus])

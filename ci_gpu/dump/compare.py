@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import groupby, zip_longest
-from typing import NamedTuple
 
 from ci_gpu.dump.records import Frame, Record
 from ci_gpu.report import text
+from ci_gpu.util.tuples import NamedTuple
 
 MOST_IN_A_SENTENCE = 3  # groups
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import Enum
-from typing import NamedTuple
 
 from ci_gpu.model.gpu import Gpu
 from ci_gpu.model.process import Process
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Detail(Enum):

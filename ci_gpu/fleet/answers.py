@@ -6,7 +6,7 @@ import json
 import math
 import re
 from functools import cache
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ci_gpu.fleet.remote import REFUSED, TOO_OLD
 from ci_gpu.fleet.shell import MOST_BYTES
@@ -14,6 +14,7 @@ from ci_gpu.fleet.ssh import SSH_FAILED, Exchange
 from ci_gpu.model.findings import Code, Finding, Level, Reason, Status
 from ci_gpu.model.report import Report, Stage, sanitised
 from ci_gpu.report import redact
+from ci_gpu.util.tuples import NamedTuple
 
 T = TypeVar("T")
 NOT_FOUND = 127

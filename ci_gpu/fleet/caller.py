@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from ci_gpu.host import clock
 from ci_gpu.host.scan import Scanner
@@ -14,6 +13,7 @@ from ci_gpu.model.process import TICKS
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci import JOB_VARIABLES, names_a_job
 from ci_gpu.ownership.jobs import Jobs
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Caller(NamedTuple):

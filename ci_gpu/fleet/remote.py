@@ -20,6 +20,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.model.report import Report
 from ci_gpu.pipeline import stages
 from ci_gpu.pipeline.node import ThisHost, Waiting
+from ci_gpu.pipeline.prefetch import Prefetch
 from ci_gpu.pipeline.verdict import verdict_on
 from ci_gpu.report.compose import compose
 from ci_gpu.report.formats import json_file
@@ -36,8 +37,8 @@ TRAVELLING = frozenset(each.name for each in options_of(Settings) if each.travel
 class _VisitedHost(ThisHost):
     """This host, on which we count as a step of the calling job."""
 
-    def __init__(self, settings: Settings, caller: Caller | None) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, prefetch: Prefetch, caller: Caller | None) -> None:
+        super().__init__(settings, prefetch)
         self._caller = caller
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
@@ -62,8 +63,9 @@ def _check(order: Mapping[str, Any]) -> Report:
     # A caller adds to what this host's operator protects.
     own = load(Settings, {}, {PROTECT: os.environ.get(PROTECT, "")}).protect
     settings = Settings(**{**order["settings"], "protect": (*own, *order["settings"].get("protect", ()))})
-    with closing(_VisitedHost(settings, order["caller"] and Caller(*order["caller"]))) as node:
-        state = stages.run(COMMANDS[order["command"]], settings, os.environ, node, lambda _: None)
+    command, caller = COMMANDS[order["command"]], order["caller"] and Caller(*order["caller"])
+    with closing(Prefetch(command, settings)) as prefetch, closing(_VisitedHost(settings, prefetch, caller)) as node:
+        state = stages.run(command, settings, os.environ, node, lambda _: None)
     report = compose(state, verdict_on(state, settings, os.environ), settings, os.uname().nodename)
     return _trimmed(report)
 

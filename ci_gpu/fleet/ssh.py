@@ -11,7 +11,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from ClusterShell import Task
 from ClusterShell.Event import EventHandler
@@ -19,6 +19,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 from ci_gpu.fleet import shell
 from ci_gpu.fleet.remote import MARK
+from ci_gpu.util.tuples import NamedTuple
 
 LOGIN_SLACK = 3.0  # seconds, beyond --connect-timeout, for a login shell to start Python
 GENTLE_FANOUT = 8  # by default, an sshd starts to drop logins when 10 are under way

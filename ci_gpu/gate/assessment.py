@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import fitness
@@ -18,6 +18,7 @@ from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.evidence import Earlier
 from ci_gpu.ownership.judge import Ownership
+from ci_gpu.util.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ci_gpu.model.claim import Claim

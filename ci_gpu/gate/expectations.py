@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ci_gpu.config.expectations import DISK_FREE, DRIVER, GPUS, Expectation, disk_bytes
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.model.disk import Disk
 from ci_gpu.model.gpu import Gpu, Unread
+from ci_gpu.util.tuples import NamedTuple
 
 _COMPARE = {
     "=": operator.eq,

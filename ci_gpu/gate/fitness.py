@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.config.settings import DEFAULT_MAX_USED_MIB, Settings
 from ci_gpu.gate.health import FAIL, CheckResult, examine
@@ -14,6 +14,7 @@ from ci_gpu.model.gpu import IDLE_BYTES, MIB, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.ownership.known_programs import DISPLAY_SERVERS, GPU_DAEMONS, MPS_DAEMON, SHIMS
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors import vendor_of
 from ci_gpu.vendors.checks import ComputeMode, Host
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ci_gpu.gate.usage import Use
 from ci_gpu.model.process import Container, Process
 from ci_gpu.ownership.evidence import Judgement
+from ci_gpu.util.tuples import NamedTuple
 
 NO_USE = Use({}, listed=False)
 

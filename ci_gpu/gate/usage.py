@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 from ci_gpu.gate.graphics import drawn
 from ci_gpu.model.gpu import IDLE_BYTES, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process
 from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors import VENDORS, vendor_of
 from ci_gpu.vendors.checks import ComputeMode
 

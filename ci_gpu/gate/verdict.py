@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from ci_gpu.model.findings import Level, Reason, Status
 from ci_gpu.util.errors import CANCELLED_EXIT_STATUS
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Verdict(NamedTuple):

@@ -10,12 +10,12 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from ci_gpu.host import proc
 from ci_gpu.model.process import Process
 from ci_gpu.util.deadline import gather
 from ci_gpu.util.files import read_or_empty
+from ci_gpu.util.tuples import NamedTuple
 
 TIMEOUT = 0.5  # seconds, for a dead network mount; the leftovers are waiting to be ended
 ROOT_VARIABLE = "TORCH_EXTENSIONS_DIR"

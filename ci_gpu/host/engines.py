@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from ci_gpu.host import container_facts, containers
 from ci_gpu.host.docker_socket import docker_socket
@@ -19,6 +19,7 @@ from ci_gpu.model.process import Container
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.util import programs
 from ci_gpu.util.deadline import start_thread
+from ci_gpu.util.tuples import NamedTuple
 
 TIMEOUT = 3.0  # seconds for an engine to answer
 AS_ROOT = "sudo"  # as the first word of an engine's command

@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from ci_gpu.host.graphics import clients
 from ci_gpu.model.process import Process
@@ -212,15 +213,25 @@ def _identity(process: Process, folder: str) -> Process:
     status = _status(folder)
     uid = int(status["Uid"].split()[0])
     is_init = status.get("NSpid", "").split()[-1:] == ["1"]
-    places = (line.split(":", 2)[-1] for line in os.fsdecode(read_bytes(f"{folder}/cgroup")).split("\n"))
     return process._replace(
         name=os.fsdecode(read_bytes(f"/proc/{process.pid}/comm")[:-1]),  # it may have become another program
         uid=uid,
-        cgroup="\n".join(sorted(set(places) - {"/", ""})),
+        cgroup=_places(read_bytes(f"{folder}/cgroup")),
         is_init=is_init,
         # The kernel drops a signal that a namespace's first process has no handler for.
         ignores_term=process.ignores_term or (is_init and not int(status["SigCgt"], 16) & TERM_BIT),
     )
+
+
+def cgroup_of(pid: int) -> str | None:
+    with suppress(OSError):
+        return _places(read_bytes(f"/proc/{pid}/cgroup"))
+    return None
+
+
+@lru_cache(256)
+def _places(cgroups: bytes) -> str:
+    return "\n".join(sorted({line.split(":", 2)[-1] for line in os.fsdecode(cgroups).split("\n")} - {"/", ""}))
 
 
 def user_name(uid: int) -> str:

@@ -11,8 +11,8 @@ from ci_gpu.host.clock import boot_time, now
 from ci_gpu.host.visibility import visibility
 from ci_gpu.model.process import TICKS, Process
 from ci_gpu.model.process_table import Extras, ProcessTable
-from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_needed_variable
-from ci_gpu.ownership.known_programs import ENGINE_CLIENTS, SHIMS, is_framework_process
+from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_needed_variable, may_hold_jobs
+from ci_gpu.ownership.known_programs import ENGINE_CLIENTS, MONITORS, SHIMS, is_framework_process
 from ci_gpu.util.deadline import gather
 from ci_gpu.util.files import list_or_empty, read_or_empty
 
@@ -27,8 +27,10 @@ class Scanner:
     give the scanner back, because under --sudo they work on a copy in a worker process.
     """
 
-    def __init__(self, me: int) -> None:
-        self._me = me
+    def __init__(self, me: int, is_thorough: bool = True) -> None:
+        """Unless it `is_thorough`, it reads open files only where a CI agent's jobs may run."""
+        self._me, self.is_thorough = me, is_thorough
+        self._cgroups: dict[tuple[int, int, str], str | None] = {}  # by kin, in a scan that is not thorough
         self._found: dict[int, Process] = {}
         self._new: set[int] = set()  # since the last table
         self._users: dict[int, str] = {}
@@ -43,6 +45,7 @@ class Scanner:
         merged._found = dict(sorted(item for share in shares for item in share._found.items()))
         for share in shares[1:]:
             merged._fresh |= share._fresh
+            merged._cgroups |= share._cgroups
             merged._blocked |= share._blocked
         merged._scanned = min(share._scanned for share in shares)
         return merged
@@ -75,9 +78,14 @@ class Scanner:
         # A worker process that scans for us, and its sudo, are part of us.
         while pid != self._me and pid in self._found:
             pid = self._found.pop(pid).ppid
-        self._fresh = set(unread)
+        self._fresh = set(unread if self.is_thorough else ())
         self._new.update(pid for pid in unread if earlier and pid not in earlier)
-        self._read(proc.with_devices, unread)
+        if self.is_thorough:
+            self._read(proc.with_devices, unread)
+        else:
+            known = {kin: cgroup for kin, cgroup in self._cgroups.items() if recent}
+            samples = {_kin(each): pid for pid, each in self._found.items() if _kin(each) not in known}
+            self._cgroups = known | gather(lambda kin: proc.cgroup_of(samples[kin]), samples, TIMEOUT)
         self._scanned = now()
         self._read_all = self._read_all if recent else self._scanned
         return self
@@ -108,6 +116,8 @@ class Scanner:
         """
         if self._is_stale(driver_pids):
             self.scan(workers)
+        if not self.is_thorough:
+            self._read_where_jobs_run()
         owners = {pid: pid if pid in self._found else proc.owner_of_thread(pid) for pid in driver_pids}
         threads = {pid: owner for pid, owner in owners.items() if owner in self._found}
         listed = {owner for owner in threads.values() if owner}
@@ -127,6 +137,16 @@ class Scanner:
             table = self._snapshot({pid: owner for pid, owner in threads.items() if owner})
             if not self._mend(table, known):
                 return self, table
+
+    def _read_where_jobs_run(self) -> None:
+        """Jenkins's agent is known only by its command line, so any Java program may be one."""
+        cgroups = {pid: self._cgroups.get(_kin(process)) for pid, process in self._found.items()}
+        agents = {cgroups[pid] for pid, each in self._found.items() if each.name == "java" or is_ci_program(each)}
+        places = {each for each in set(cgroups.values()) if each is None or each in agents or may_hold_jobs(each)}
+        self._fresh = {pid for pid, cgroup in cgroups.items() if cgroup in places}
+        # The report is also to show that a person's programs and the usual monitors were spared.
+        self._fresh.update(pid for pid, each in self._found.items() if each.terminal or each.name.startswith(MONITORS))
+        self._read(proc.with_devices, self._fresh)
 
     def _mend(self, table: ProcessTable, pids: Iterable[int]) -> bool:
         """Reads missing parents again, and says whether that changed anything.
@@ -176,6 +196,11 @@ class Scanner:
         return ProcessTable(
             self._found.values(), self._me, self._taken, visibility(), Extras(threads, boot_time=boot_time())
         )
+
+
+def _kin(process: Process) -> tuple[int, int, str]:
+    """A server's workers have the same parent, session and name, so the cgroup of one stands for all."""
+    return process.ppid, process.session, process.name
 
 
 def _may_need_a_verdict(process: Process) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import closing
-from typing import NamedTuple
 
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors import VENDORS, check_names
 
 DRIVER_TIMEOUT = 5.0  # After that the kernel module's list is used, which needs no answer from NVML.

@@ -13,13 +13,14 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import psutil
 
 from ci_gpu.host import clock, proc, signals
 from ci_gpu.model.process import TICKS, Process, Visibility
 from ci_gpu.model.process_table import ProcessTable
+from ci_gpu.util.tuples import NamedTuple
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_PTRACER = 1, 36, 0x59616D61
 KILL_WAIT = 5.0

@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from ci_gpu.util.tuples import NamedTuple
 
 STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 WRAPPERS = "env|nice|nohup|numactl|setsid|stdbuf|sudo|taskset|time|timeout|uv|poetry|pixi|conda|micromamba"

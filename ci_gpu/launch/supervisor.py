@@ -12,11 +12,12 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from ci_gpu.host.clock import now
 from ci_gpu.launch.guardian import Guardian, Program, Witness, adopt_orphans, descendants, kill_descendants
 from ci_gpu.util.errors import UsageError
+from ci_gpu.util.tuples import NamedTuple
 
 LONGEST_LINE = 1 << 16
 STDOUT, STDERR = 1, 2

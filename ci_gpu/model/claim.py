@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Tenant(NamedTuple):

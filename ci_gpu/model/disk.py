@@ -1,6 +1,6 @@
 """A disk, as far as --expect needs to know one."""
 
-from typing import NamedTuple
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Disk(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import Enum
-from typing import NamedTuple
+
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Word(str, Enum):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ci_gpu.model.findings import Fault, Reason
+from ci_gpu.util.tuples import NamedTuple
 
 Reading = TypeVar("Reading")
 

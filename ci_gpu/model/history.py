@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from ci_gpu import __version__
 from ci_gpu.model.findings import Finding
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT_VERSION = 1  # of the JSON file; it goes up when a field is removed or changes its meaning
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ci_gpu.model.findings import Blame
+from ci_gpu.util.tuples import NamedTuple
 
 
 class LogLine(NamedTuple):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from ci_gpu.util.tuples import NamedTuple
 
 TICKS = os.sysconf("SC_CLK_TCK")
 

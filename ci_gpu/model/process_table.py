@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from ci_gpu.model.process import Container, Process, Visibility
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Extras(NamedTuple):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from typing import Any, NamedTuple, Optional
+from typing import Any, Optional
 
 from ci_gpu import __version__
 from ci_gpu.model.findings import Finding, Level, Reason, Status
 from ci_gpu.model.gpu import Copy
 from ci_gpu.util.sanitise import sanitise
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT_VERSION = 1  # of the JSON report; it goes up when a field is removed or changes its meaning
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import NamedTuple, Union
+from typing import Union
 
 from ci_gpu.model.process import JobLink
+from ci_gpu.util.tuples import NamedTuple
 
 TreeKey = Union[int, str]  # the PID of a tree's top, or a container's id
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from ci_gpu.model.process import TICKS, Container, Process
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci import SYSTEMS, is_ci_program, is_from_ci, unknown
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
+from ci_gpu.util.tuples import NamedTuple
 
 THIS_JOB = "this job"
 

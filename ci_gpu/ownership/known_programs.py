@@ -14,6 +14,7 @@ GPU_DAEMONS = (
     *("nvidia-gridd", "nvidia-vgpu", "nvidia-topology", MPS_DAEMON, "nvidia-device-p", "nvsm", "nvlsm"),
     *("gpu-feature-dis", "k8s-device-plug", "gpuagent", "rdcd", "amd-metrics-exp"),
 )  # how their names begin
+MONITORS = (*GPU_DAEMONS, "nvidia-smi", "rocm-smi", "amd-smi", "nvtop", "nvitop", "gpustat", "btop")
 DISPLAY_SERVERS = (
     *("X", "Xorg", "Xorg.bin", "Xwayland", "Xvnc", "Xtigervnc", "Xdcv", "gnome-shell", "mutter", "kwin_x11"),
     *("kwin_wayland", "plasmashell", "sway", "weston", "Hyprland", "cosmic-comp", "sddm-greeter"),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ci_gpu.model.process import Container, LoggedJob, Process
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.ci.system import CiSystem
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.evidence import Evidence, TreeKey
 from ci_gpu.ownership.jobs import JobId
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Origin(NamedTuple):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from ci_gpu.config.settings import Settings
 from ci_gpu.host import proc
 from ci_gpu.host.docker_socket import docker_socket
+from ci_gpu.host.parallel_scan import ParallelScan
 from ci_gpu.host.scan import Scanner
 from ci_gpu.host.visibility import visibility
 from ci_gpu.model.findings import Code, Finding, Level
@@ -17,11 +18,8 @@ from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.known_programs import SHIMS
 from ci_gpu.ownership.logs_needed import moments_by_runner
-from ci_gpu.pipeline.prefetch import Prefetch
+from ci_gpu.pipeline.prefetch import Prefetch, new_driver_query
 from ci_gpu.probe.attempt import Attempt, Order, Outcome, not_probed
-from ci_gpu.util.worker import Worker
-from ci_gpu.vendors.checks import LINKS
-from ci_gpu.vendors.driver_query import DriverQuery
 
 if TYPE_CHECKING:
     from ci_gpu.host.engines import Engines
@@ -56,6 +54,9 @@ class Node(Protocol):
     def sample(self, waiting: Waiting | None) -> Inventory | None:
         """Reads the GPUs alone. Without `waiting` it does not wait, and gives None until the driver has answered."""
 
+    def become_thorough(self) -> bool:
+        """Has later scans read every process's open files. Says whether earlier ones did not."""
+
     def probe(self, order: Order) -> Probing:
         """Starts an attempt of the probe."""
 
@@ -82,13 +83,10 @@ class ThisHost:
 
     is_real = True
 
-    def __init__(self, settings: Settings, prefetch: Prefetch | None = None) -> None:
+    def __init__(self, settings: Settings, prefetch: Prefetch) -> None:
         self.problems: list[Finding] = []
-        self._settings, self._prefetch = settings, prefetch
-        self._driver_query = self._new_driver_query(
-            prefetch.driver_query if prefetch else None
-        )  # never as root: it judges what the job may open
-        self._scanner = Scanner(os.getpid())
+        self._settings, self._driver_query, self._begun = settings, prefetch.driver_query, prefetch.scan
+        self._scanner = Scanner(os.getpid(), prefetch.is_thorough)
         self._attempts: list[Attempt] = []
         self._root: Root | None = None
         self._engines: Engines | None = None
@@ -101,8 +99,8 @@ class ThisHost:
         self._driver_query.ask()
         if self._wants_root:
             self._become_root()
-        swept = self._prefetch.scanner() if self._prefetch else None
-        self._scanner = swept if swept and not self._root else self.call(Scanner.scan, self._scanner, self._workers)
+        scanned, self._begun = self._begun and self._begun.scanner(), None
+        self._scanner = scanned or self.call(Scanner.scan, self._scanner, self._workers)
         self._list_containers()  # while the driver is being asked
         inventory = self._driver_query.answer(waiting)
         self._was_at_limit |= inventory.is_unasked
@@ -117,9 +115,12 @@ class ThisHost:
         table = table.replace(extras=table.extras._replace(listeners=listeners)) if listeners else table
         return inventory, self._with_logs(self._with_containers(table, numbers))
 
-    def begin_scan(self) -> None:
-        if self._driver_query.pid:
-            self._driver_query.ask()
+    def become_thorough(self) -> bool:
+        if self._scanner.is_thorough:
+            return False
+        self._scanner = Scanner(os.getpid())
+        self._begun = None if self._root else ParallelScan(self._workers, is_thorough=True)
+        return True
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         answer: T = self._root.call(function, *arguments) if self._root else function(*arguments)
@@ -141,7 +142,7 @@ class ThisHost:
 
     def release(self) -> None:
         self.close()
-        self._driver_query = self._new_driver_query()
+        self._driver_query = new_driver_query(self._settings)
 
     def close(self) -> None:
         self._driver_query.close()
@@ -151,10 +152,6 @@ class ThisHost:
     @property
     def _workers(self) -> list[int]:
         return [self._driver_query.pid, *(attempt.pid for attempt in self._attempts)]
-
-    def _new_driver_query(self, worker: Worker | None = None) -> DriverQuery:
-        skip = (*self._settings.skip_check, *(() if self._settings.claim else (LINKS,)))
-        return DriverQuery(self._settings.driver_timeout, skip, worker)
 
     def _forget_limit(self) -> None:
         """Processes can be started again, so what failed for want of one gets another try."""

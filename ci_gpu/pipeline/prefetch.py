@@ -1,52 +1,45 @@
-"""Begins the first scan on other cores, while this one is still importing and reading its options. It only reads."""
+"""Begins the first scan in worker processes, while this one is still importing. It only reads."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from ci_gpu.host import clock, proc
-from ci_gpu.host.scan import Scanner
-from ci_gpu.util.worker import Worker
-from ci_gpu.vendors import driver_query
+from ci_gpu.config.commands import Command
+from ci_gpu.config.settings import Settings
+from ci_gpu.host.visibility import visibility
+from ci_gpu.vendors import LINKS_READING
+from ci_gpu.vendors.driver_query import DriverQuery
 
-TIMEOUT = 10.0  # a scan has shorter deadlines of its own
-MOST_SCANNERS, PROCESSES_EACH = 4, 150
+if TYPE_CHECKING:
+    from ci_gpu.host.parallel_scan import ParallelScan
+
+
+def new_driver_query(settings: Settings) -> DriverQuery:
+    """It is never root's, since it judges what the job may open."""
+    return DriverQuery(settings.driver_timeout, (*settings.skip_check, *(() if settings.claim else (LINKS_READING,))))
 
 
 class Prefetch:
-    """It starts the driver's query and the scan in worker processes, while the command line is parsed."""
+    """It asks the driver first, because that takes longest."""
 
-    def __init__(self) -> None:
-        self.driver_query: Worker | None = None
-        self._scanners: list[Worker] = []
-        self._is_whole = False
-        with suppress(OSError):  # whoever needs them will try again, and report it
-            taken, pids = clock.now(), proc.pids()
-            count = min(len(os.sched_getaffinity(0)), MOST_SCANNERS, len(pids) // PROCESSES_EACH + 1)
-            for share in range(count):
-                self._scanners.append(Worker())
-                self._scanners[-1].ask(TIMEOUT, _scan, os.getpid(), pids[share::count], taken)
-            self._is_whole = True
-            self.driver_query = driver_query.new_worker()
+    def __init__(self, command: Command, settings: Settings) -> None:
+        self.driver_query = new_driver_query(settings)
+        # These options, `status` and a burn are about every holder, even one that has no memory.
+        asks_about_all = settings.scope == "all" or settings.leftover or settings.sweep_shm or settings.debug
+        lists_all = command.only_burns or not (command.gates or command.ends_leftovers)
+        self.is_thorough = bool(lists_all or asks_about_all or settings.has_remedy or not visibility().complete)
+        self.scan: ParallelScan | None = None
+        if not (command.only_burns and settings.cpu):
+            with suppress(OSError):  # the first scan will try again, and report it
+                self.driver_query.ask()
+            from ci_gpu.host.parallel_scan import ParallelScan
 
-    def scanner(self) -> Scanner | None:
-        """Gives a scanner that has already scanned, but only the first time."""
-        scanners, self._scanners = self._scanners, []
-        try:
-            shares = [each.answer() for each in scanners if self._is_whole and each.is_ready(TIMEOUT)]
-            return Scanner.joined(shares) if shares and len(shares) == len(scanners) else None
-        except EOFError:
-            return None
-        finally:
-            for each in scanners:
-                each.close()
+            if not (settings.sudo and os.geteuid()):
+                self.scan = ParallelScan([self.driver_query.pid], self.is_thorough)
 
     def close(self) -> None:
-        for worker in filter(None, (self.driver_query, *self._scanners)):
-            worker.close()
-
-
-def _scan(me: int, pids: list[int], taken: int) -> Iterator[Scanner]:
-    yield Scanner(me).scan_these(pids, taken)
+        self.driver_query.close()
+        if self.scan:
+            self.scan.close()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.burn.result import BurnResult
 from ci_gpu.config.commands import BURN, Command
@@ -12,6 +12,7 @@ from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.model.findings import Finding
 from ci_gpu.model.gpu import Copy
 from ci_gpu.model.process import Segment
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import CheckResult
 
 if TYPE_CHECKING:

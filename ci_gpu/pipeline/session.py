@@ -9,6 +9,7 @@ from ci_gpu.config.settings import Settings
 from ci_gpu.gate import assessment, fitness, selection
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import Holder
+from ci_gpu.gate.unexplained import has_unexplained_use
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.model.process import TICKS
 from ci_gpu.model.process_table import ProcessTable
@@ -20,7 +21,7 @@ from ci_gpu.pipeline.run_state import RunState
 from ci_gpu.state.shared import has_claims
 from ci_gpu.util.errors import UsageError
 
-SCAN_LASTS, PROBE_DRAINS_IN = 0.1, 2.0  # seconds
+SCAN_LASTS, DRAINS_IN, PROBE_DRAINS_IN = 0.1, 0.3, 2.0  # seconds
 
 
 class Session:
@@ -41,17 +42,28 @@ class Session:
 
     def _confirmed(self, found: Assessment) -> Assessment:
         """Scans again where one scan may mislead."""
-        command = self.state.command
-        confirmed = self._after_others_probes(found) if command.gates or command.ends_leftovers else found
+        command, signals, is_first = self.state.command, self.state.signals, self.state.first is found
+        # What we have just ended needs a moment to give its memory back.
+        is_draining = bool(signals) and time.monotonic() < self.state.began + signals[-1].seconds + DRAINS_IN
+        confirmed = found if is_draining else self.explained(found)
+        confirmed = self._after_others_probes(confirmed) if command.gates or command.ends_leftovers else confirmed
         # A job with stages has no process between two of them, so it is looked for again before it counts as ended.
         claims = self.state.claims
         if any(map(_awaits_second_scan, _judgements(confirmed))) or (claims and claims.awaits_second_scan):
             self.waiting("a second scan, in case a job is between two stages")
             time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
             confirmed = self._scan(afresh=False)
-        if self.state.first is found:
+        if is_first:
             self.state.first = confirmed
         return confirmed
+
+    def explained(self, found: Assessment) -> Assessment:
+        """A quick scan passes over bystanders' open files. This reads them too, if a verdict could rest on them."""
+        if not (self.node.is_real and has_unexplained_use(found, self.settings) and self.node.become_thorough()):
+            return found
+        thorough = self._scan(afresh=False)
+        self.state.first = thorough if self.state.first is found else self.state.first
+        return thorough
 
     def _after_others_probes(self, found: Assessment) -> Assessment:
         """Another run's probe is gone in a moment, and its memory must fail neither us nor our job."""

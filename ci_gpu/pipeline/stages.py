@@ -29,7 +29,7 @@ def _forensics(session: Session, assessment: Assessment) -> Assessment:
 def _verify(session: Session, assessment: Assessment) -> Assessment:
     if session.settings.claim and session.state.claims:
         assessment = session.state.claims.begin(assessment)
-    return verify(session, assessment)
+    return session.explained(verify(session, assessment))
 
 
 def _preflight(session: Session, assessment: Assessment) -> Assessment:

@@ -10,10 +10,10 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Copy
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.util.worker import Worker
 from ci_gpu.vendors.checks import SKIP, CheckResult, needs_reset
 

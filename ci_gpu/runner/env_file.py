@@ -6,7 +6,8 @@ The runner reads literal KEY=VALUE lines, and the last one for a key wins.
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Undo(NamedTuple):

@@ -7,9 +7,9 @@ import re
 import shlex
 from collections.abc import Sequence
 from string import Template
-from typing import NamedTuple
 
 from ci_gpu.runner.env_file import Undo
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT = 2
 EARLIER_HOOK_SECONDS = 1800  # generous: it may prune images or fetch models

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from ci_gpu.host import job_env, runner_logs
 from ci_gpu.util.deadline import gather
 from ci_gpu.util.files import read_or_empty
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors import VENDORS
 
 # The masks, and what changes their meaning.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from requests import Response
 
 from ci_gpu.host.runner_folder import read_runner_file
 from ci_gpu.runner.http import Client, HttpError, is_rate_limit
+from ci_gpu.util.tuples import NamedTuple
 
 PUBLIC_API = "https://api.github.com"
 MOST_PAGES = 100

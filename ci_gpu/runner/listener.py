@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
 
 from ci_gpu.host import clock
 from ci_gpu.ownership.ci.github import LISTENER
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Listener(NamedTuple):

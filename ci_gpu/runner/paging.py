@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import lasting
@@ -16,6 +15,7 @@ from ci_gpu.ownership.evidence import Kind
 from ci_gpu.report import text
 from ci_gpu.state.announced import Announced
 from ci_gpu.util.sanitise import sanitise
+from ci_gpu.util.tuples import NamedTuple
 
 JOBS_IN_A_ROW = 3
 

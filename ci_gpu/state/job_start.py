@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from ci_gpu.state import private
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT = 1
 MOST_NOTES = 200  # far more than a host runs jobs at once

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import time
 from contextlib import closing, suppress
-from typing import NamedTuple
 
 from ci_gpu.host.clock import boot_id
 from ci_gpu.state.shared import NotSharedError, SharedFolder
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT = 1
 

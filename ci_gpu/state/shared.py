@@ -12,7 +12,9 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from ci_gpu.util.tuples import NamedTuple
 
 FOLDER = "/run/lock/gpu-hygiene"
 TMPFILES = (

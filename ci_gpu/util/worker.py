@@ -101,9 +101,7 @@ class Channel:
 class Worker(Channel):
     """A forked worker process, which can be abandoned if the kernel never lets it return."""
 
-    def __init__(
-        self, warm_up: Callable[[], object] | None = None, new_environment: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, new_environment: Mapping[str, str] | None = None) -> None:
         """The worker process calls `warm_up` while it waits for the first request.
 
         With a `new_environment`, it first becomes a new interpreter, whose loader has seen no other.
@@ -119,7 +117,7 @@ class Worker(Channel):
                 os.close(descriptor)
             raise
         if not self.pid:
-            _serve_in_fork(their_incoming, their_outgoing, warm_up, new_environment)
+            _serve_in_fork(their_incoming, their_outgoing, new_environment)
         os.close(their_incoming)
         os.close(their_outgoing)
         self._is_open = True
@@ -231,9 +229,7 @@ def _outcome(request: bytes) -> Iterator[tuple[bytes, str]]:
     yield outcome
 
 
-def _serve_in_fork(
-    incoming: int, outgoing: int, warm_up: Callable[[], object] | None, new_environment: Mapping[str, str] | None
-) -> NoReturn:
+def _serve_in_fork(incoming: int, outgoing: int, new_environment: Mapping[str, str] | None) -> NoReturn:
     """This is the whole life of a `Worker`."""
     try:
         # Holding a step's pipes would keep the step open for as long as we are stuck.
@@ -248,15 +244,13 @@ def _serve_in_fork(
             os.dup2(incoming, 0)
             os.dup2(outgoing, 1)
             os.execve(sys.executable, own_command(__name__, serve_after_exec.__name__, "-B"), new_environment)
-        if warm_up:
-            warm_up()
         Channel(incoming, outgoing).serve()
     finally:
         os._exit(0)
 
 
 def serve_after_exec() -> NoReturn:
-    _serve_in_fork(os.dup(0), os.dup(1), None, None)
+    _serve_in_fork(os.dup(0), os.dup(1), None)
 
 
 def serve_in_new_python() -> NoReturn:

@@ -13,6 +13,7 @@ from ci_gpu.vendors.protocol import Vendor
 VENDORS: tuple[Vendor, ...] = (Nvidia(), Amd())
 
 BUS_CHECK = "bus"  # It has no reading: the survey makes it, for every vendor.
+LINKS_READING = "links"  # Only a claim needs it.
 PROBE_CHECKS = ("probe", "copies")  # The probe's results go by these names.
 
 

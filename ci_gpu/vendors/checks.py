@@ -6,10 +6,11 @@ A false alarm takes a good machine out, so history and applications' errors neve
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Gpu, Inventory, Unread
+from ci_gpu.util.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ci_gpu.model.process_table import ProcessTable
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 Card = TypeVar("Card")
 Reading = TypeVar("Reading")
 
-LINKS = "links"  # the reading that only a claim needs
 PASS, WARN, FAIL, SKIP = "pass", "warn", "fail", "skip"
 NOT_SUPPORTED, NO_PERMISSION = Unread("not supported"), Unread("no permission")
 

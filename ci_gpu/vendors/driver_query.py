@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -11,7 +10,6 @@ from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Inventory
 from ci_gpu.util.deadline import gather
 from ci_gpu.util.worker import Worker
-from ci_gpu.vendors import VENDORS
 
 AT_PROCESS_LIMIT = Fault(
     "the driver cannot be asked, since this user is at its process limit",
@@ -21,16 +19,12 @@ AT_PROCESS_LIMIT = Fault(
 REAPED_WITHIN = 1.0  # seconds; a process that we have ended counts towards the limit until its parent reaps it
 
 
-def new_worker() -> Worker:
-    """Starts a worker process, which imports its code while it waits for the first question."""
-    return Worker(_preload)
-
-
 class DriverQuery:
     """A query keeps its worker process for further GPU polls, so that NVML starts only once."""
 
-    def __init__(self, timeout: float, skip: Collection[str], worker: Worker | None = None) -> None:
-        self._timeout, self._skip, self._worker = timeout, skip, worker
+    def __init__(self, timeout: float, skip: Collection[str]) -> None:
+        self._timeout, self._skip = timeout, skip
+        self._worker: Worker | None = None
         self._known = self._latest = Inventory()
         self._gave_up = self._was_at_limit = False
         self._deadline = 0.0
@@ -42,7 +36,7 @@ class DriverQuery:
     def start(self) -> Worker | None:
         """Gives the worker process, and starts it if need be. At the user's process limit there is none."""
         with suppress(BlockingIOError):
-            self._worker = self._worker or new_worker()
+            self._worker = self._worker or Worker()
         return self._worker
 
     def ask(self) -> None:
@@ -110,14 +104,6 @@ class DriverQuery:
         )
         self._gave_up, self._known = True, self._known.spoiled_by(fault)
         self.close()
-
-
-def _preload() -> None:
-    """Imports what only the worker process needs. It touches no driver."""
-    with suppress(Exception):  # The first GPU poll will meet the error again, and report it.
-        importlib.import_module("ci_gpu.vendors.survey")
-        for vendor in VENDORS:
-            vendor.preload()
 
 
 def _messages(skip: Collection[str]) -> Iterator[Inventory | str]:

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
 from ci_gpu.model.gpu import Gpu
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Repeat(Enum):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ci_gpu.model.gpu import Gpu
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import PASS, WARN, CheckResult, Host
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ci_gpu.model.gpu import Gpu, Inventory
+from ci_gpu.util.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ci_gpu.model.incident import Incident, LogLine
@@ -58,10 +59,6 @@ class Vendor(ABC):
 
     def has_control_file(self, root: str = "") -> bool:
         return any(os.path.exists(root + file) for file in self.control_files)
-
-    @abstractmethod
-    def preload(self) -> None:
-        """Imports what `read` will need on this host. It must not touch the driver."""
 
     def sketch(self, on_bus: list[str]) -> Inventory | None:
         """Gives what is known without asking the driver. A report names these GPUs if `read` then hangs."""

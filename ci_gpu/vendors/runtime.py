@@ -7,8 +7,9 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import CheckResult
 
 WORD, ALL_BITS = 4, 0xFFFFFFFF

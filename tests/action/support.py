@@ -21,7 +21,7 @@ _STAND_IN = """
 import json, os, sys
 
 def main():
-    import click, junit_xml, pynvml, requests
+    import click, pynvml, requests
     facts = dict(argv=sys.argv, environ=dict(os.environ), pid=os.getpid(), python=sys.executable, tool=__file__)
     print(json.dumps(dict(facts, click=click.__file__)))
     sys.exit(int(os.environ.get("EXIT_STATUS", 0)))

@@ -10,7 +10,7 @@ from tests.sim import CI, ROOT, until
 from tests.sim.nvidia import HANG, VERSION
 
 OUTPUTS = {
-    *("status", "reason", "clean-gpus", "clean-hosts", "visible-devices"),
+    *("status", "reason", "fault", "clean-gpus", "clean-hosts", "visible-devices"),
     *("killed", "freed-mib", "junit-path", "json-path"),
 }
 

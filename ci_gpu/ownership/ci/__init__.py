@@ -15,6 +15,7 @@ from ci_gpu.ownership.ci.gitlab import GitLab
 from ci_gpu.ownership.ci.jenkins import Jenkins
 from ci_gpu.ownership.ci.slurm import Slurm
 from ci_gpu.ownership.ci.system import CiSystem, Environment, program_names
+from ci_gpu.ownership.known_programs import in_su_session
 
 # A CI job may submit a Slurm job, or the reverse. Where a process has the variables of both, the first names it.
 SYSTEMS: tuple[CiSystem, ...] = (GitHub(), Azure(), GitLab(), Buildkite(), Jenkins(), Gitea(), Slurm())
@@ -38,6 +39,13 @@ def is_ci_program(process: Process) -> bool:
     if any(map(_PROGRAMS.fullmatch, program_names(process))):
         return True
     return len(process.argv) > 1 and process.argv[1].rpartition("/")[2] in _SCRIPTS
+
+
+def may_hold_jobs(cgroup: str) -> bool:
+    """Whether a leftover could be in this cgroup even though no agent is."""
+    member = Process(0, 0, 0, "", cgroup=cgroup)
+    is_a_systems = any(member.service.startswith(each.unit_prefix) or each.cgroup_job_id(member) for each in SYSTEMS)
+    return bool(is_a_systems or member.container_id or member.pod or in_su_session(member))
 
 
 def names_a_job(env: Environment) -> bool:

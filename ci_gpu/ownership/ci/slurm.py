@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from ci_gpu.config.commands import SLURM_CONTEXT
 from ci_gpu.model.process import Container, JobLink, Process
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.system import CiSystem, Environment, checked_link
 from ci_gpu.ownership.known_programs import is_worker
 
 NODE_DAEMON, STEP_DAEMON = "slurmd", "slurmstepd"
-CONTEXT = "SLURM_SCRIPT_CONTEXT"
 # slurm/uid_U/job_N in cgroup v1; slurmstepd.scope/job_N, or an opaque name there, in v2.
 _CGROUP = r"/slurm[^/\n]*/uid_\d+/job_(\d+)|slurmstepd\.scope/(?!system\b)(?:job_)?([^/\n]+)"
 
@@ -22,7 +22,7 @@ class Slurm(CiSystem):
     job_noun = "Slurm job"
     programs = f"{NODE_DAEMON}|{STEP_DAEMON}"
     id_variable = "SLURM_JOB_ID"
-    other_variables = (CONTEXT,)
+    other_variables = (SLURM_CONTEXT,)
     unit_prefix = ("slurmd.",)
     jobs_have_submitters_variables = True
     has_one_top = False
@@ -53,4 +53,4 @@ class Slurm(CiSystem):
 
     def our_job_is_over(self, me: Process, after_job: bool) -> bool:
         """Only Slurm can say: while a batch script runs, so may other steps of its job."""
-        return me.env.get(CONTEXT) == "epilog_slurmd"
+        return me.env.get(SLURM_CONTEXT) == "epilog_slurmd"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.holders import ContainerHolder, Holder
@@ -12,6 +11,7 @@ from ci_gpu.ownership.evidence import Judgement, Kind, TreeKey
 from ci_gpu.pipeline.run_state import ContainerEnding, Ending, RunState
 from ci_gpu.report import text
 from ci_gpu.report.findings.naming import Names
+from ci_gpu.util.tuples import NamedTuple
 
 
 class Obstacle(NamedTuple):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -17,6 +16,7 @@ from prometheus_client.samples import Sample
 from ci_gpu.model.findings import Code, Status
 from ci_gpu.model.gpu import MIB
 from ci_gpu.model.report import GpuRow, Report
+from ci_gpu.util.tuples import NamedTuple
 
 PREFIX = "gpu_hygiene_"
 Samples = list[tuple[Mapping[str, str], float]]

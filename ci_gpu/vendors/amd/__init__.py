@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ci_gpu.model.gpu import AMD, Gpu, Inventory
@@ -27,9 +26,6 @@ class Amd(Vendor):
     control_files = compute_files = (KFD_FILE,)
     mask_variable, mask_variables = ROCR, (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
     always_gives_host_pids = True
-
-    def preload(self) -> None:
-        import_module(".inventory", __name__)
 
     def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
         from ci_gpu.vendors.amd.inventory import read

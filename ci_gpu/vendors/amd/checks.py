@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.model.gpu import Unread
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors import peers
 from ci_gpu.vendors.checks import (
     FAIL,

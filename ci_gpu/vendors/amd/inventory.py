@@ -9,11 +9,11 @@ from collections.abc import Collection
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import AMD, DriverProcess, Gpu, Inventory
 from ci_gpu.util.files import list_or_empty, read_or_empty, read_text
-from ci_gpu.vendors import bus
+from ci_gpu.vendors import LINKS_READING, bus
 from ci_gpu.vendors.amd import KFD_FILE
 from ci_gpu.vendors.amd.card import Card
 from ci_gpu.vendors.amd.checks import CHECKS
-from ci_gpu.vendors.checks import LINKS, Links, take_readings
+from ci_gpu.vendors.checks import Links, take_readings
 
 KFD = "/sys/class/kfd/kfd"
 # The graphics of Ryzen processors, by `gfx_target_version`.
@@ -50,7 +50,7 @@ def read(on_bus: list[str], root: str = "", skip: Collection[str] = (), with_hea
                 health[gpu.address] = _health(Card(gpu.address, root), skip)
             fault, readings = health[gpu.address]
             hive = facts.get("hive_id") if isinstance(facts, dict) else None
-            links = {LINKS: Links(frozenset([f"hive {hive}"]))} if hive and LINKS not in skip else {}
+            links = {LINKS_READING: Links(frozenset([f"hive {hive}"]))} if hive and LINKS_READING not in skip else {}
             gpu = gpu._replace(fault=fault, readings={**readings, **links})
         gpus.append(gpu)
         watchers -= {driver_process.pid for driver_process in gpu.driver_processes}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ci_gpu.model.gpu import NVIDIA, Gpu, Inventory
@@ -30,11 +29,6 @@ class Nvidia(Vendor):
     is_slow = lists_graphics = is_probed_unasked = True
     mask_variable, mask_variables, masks_by_uuid = CUDA, (CUDA,), True
     compute_files, opaque_files = (UVM_FILE, WSL_FILE, JETSON_FILE), (WSL_FILE, JETSON_FILE)
-
-    def preload(self) -> None:
-        import_module(".listing", __name__)
-        if self.has_control_file():
-            import_module(".inventory", __name__)
 
     def sketch(self, on_bus: list[str]) -> Inventory | None:
         """Gives None on a host that shows no sign of NVIDIA."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Gpu, Unread
-from ci_gpu.vendors import peers
+from ci_gpu.util.tuples import NamedTuple
+from ci_gpu.vendors import LINKS_READING, peers
 from ci_gpu.vendors.checks import (
     COOL,
     FAIL,
-    LINKS,
     NOT_SUPPORTED,
     PASS,
     REPLACE,
@@ -243,5 +243,5 @@ CHECKS: list[Check[Card]] = [
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
     Check("generation", set_up.read_generation, judge=None),  # for a reset
     Check("counters", read_counters, judge=None),  # for --after-job
-    Check(LINKS, links.read_links, judge=None),
+    Check(LINKS_READING, links.read_links, judge=None),
 ]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Gpu, Unread
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import FAIL, NOT_SUPPORTED, PASS, RESET, SKIP, WARN, CheckResult, Host, Links, needs_reset
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import struct
 from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p, create_string_buffer
-from typing import NamedTuple
 
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import CheckResult
 from ci_gpu.vendors.nvidia import kernel
 from ci_gpu.vendors.runtime import ALL_BITS, WORD, Block, CallError, NotProbedError, Runtime

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ci_gpu.model.findings import Reason
 from ci_gpu.model.gpu import Gpu
+from ci_gpu.util.tuples import NamedTuple
 from ci_gpu.vendors.checks import FAIL, PASS, SKIP, CheckResult, ComputeMode, Host
 from ci_gpu.vendors.nvidia import JETSON_FILE, UVM_FILE, WSL_FILE
 from ci_gpu.vendors.peers import Clocks, PowerLimit
