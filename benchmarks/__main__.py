@@ -5,9 +5,10 @@ import compileall
 import os
 import resource
 
-from benchmarks.scenarios import SCENARIOS
+from benchmarks import features, scenarios
 from tests.sim import CHECKOUT, why_unavailable
 
+SCENARIOS = scenarios.SCENARIOS | features.SCENARIOS
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("scenarios", nargs="*", help=f"of: {', '.join(SCENARIOS)}; by default all")
 parser.add_argument("--cleanup", type=os.path.abspath, help="a bash script that cleans AMD GPUs, to race")

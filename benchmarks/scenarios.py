@@ -67,19 +67,25 @@ def monitors(baselines):
             show(f"nvidia, clean node, {count} bystanders", race(runner, {**ours, **commands}, 11), "nvitop -1")
 
 
-def interfaces(baselines):
-    """The action and the hooks, beside the command."""
+@contextlib.contextmanager
+def wheels():
+    """Gives a folder with the action's dependencies, and the variables that have its pip use them."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        wheels, release = f"{folder}/wheels", f"{folder}/release"
-        download = ["download", "--quiet", "--dest", wheels, "--requirement", LOCK]
+        download = ["download", "--quiet", "--dest", folder, "--requirement", LOCK]
         subprocess.run([sys.executable, "-m", "pip", *download], check=True, capture_output=True)
+        yield folder, {"INPUT_PYTHON": sys.executable, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder}
+
+
+def interfaces(baselines):
+    """The action and the hooks, beside the command."""
+    with wheels() as (folder, env):
+        release = f"{folder}/release"
         for part in ("action", "ci_gpu"):
             shutil.copytree(CHECKOUT / part, f"{release}/{part}", ignore=shutil.ignore_patterns("__pycache__"))
-        vendor = [f"{release}/action/vendor/{os.uname().machine}", "--no-index", "--find-links", wheels]
+        vendor = [f"{release}/action/vendor/{os.uname().machine}", "--no-index", "--find-links", folder]
         subprocess.run([sys.executable, "-m", "action.install", *vendor], check=True, cwd=CHECKOUT)
         with stage(share=[folder]) as (node, _, runner):
-            env = {"INPUT_PYTHON": sys.executable, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels}
             action = "env GITHUB_ACTION_PATH={0} sh {0}/action/start.sh".format
             runner.listener.tool(f"hook install --runner-dir {runner.folder} --junit /tmp/j.xml --json /tmp/r.json")
             hooks = {

@@ -14,6 +14,7 @@ from ci_gpu.model.gpu import HOST, Gpu
 from ci_gpu.ownership.ci import is_from_ci
 from ci_gpu.pipeline.session import Session
 from ci_gpu.probe.attempt import COPIES, KERNEL, MEMORY, START, Order, Outcome, not_probed
+from ci_gpu.state import failed_probes
 from ci_gpu.vendors import PROBE_CHECKS, VENDORS
 from ci_gpu.vendors.checks import FAIL, PASS, WARN, CheckResult, ComputeMode
 from ci_gpu.vendors.protocol import Vendor
@@ -111,16 +112,27 @@ class _Probe:
     def _prove(self, started: list[Gpu]) -> None:
         """Makes a context on those that are to get one."""
         level = self._settings.probe
-        wanted = started if level != "auto" else [gpu for gpu in started if gpu.id in self._in_doubt()]
+        failed_before = failed_probes.read() if self._session.node.is_real else set()
+        in_doubt = self._in_doubt() | {gpu.id for gpu in started if gpu.uuid in failed_before}
+        wanted = [gpu for gpu in started if level != "auto" or gpu.id in in_doubt]
         if not wanted:
             return
         task = MEMORY if level == "deep" else KERNEL
         self._assessment = self._session.scan()  # starting may have taken seconds
         again = self._try(task, wanted, is_last=False)
         self._try(task, again, is_last=True)
+        self._remember(wanted, failed_before)
         if level == "deep":
             self._copy([gpu for gpu in wanted if self._state.probes[gpu.id][PROBE_CHECK].state == PASS])
             self._settle()
+
+    def _remember(self, gpus: list[Gpu], failed_before: set[str]) -> None:
+        """Stores what has changed, so that `auto` does not pass a GPU that is known to fail."""
+        results = {gpu.uuid: self._state.probes[gpu.id][PROBE_CHECK] for gpu in gpus if gpu.uuid}
+        news = {uuid: True for uuid, each in results.items() if each.state == FAIL and each.is_lasting}
+        news |= {uuid: False for uuid, each in results.items() if each.state == PASS and uuid in failed_before}
+        if news and self._settings.keeps_state and self._vendor.is_probed_unasked:
+            failed_probes.record(news)
 
     def _in_doubt(self) -> set[str]:
         """Gives the GPUs that were reset, and inside a job those on which this run ended something."""

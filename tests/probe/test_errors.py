@@ -156,3 +156,14 @@ def test_a_gpu_that_is_known_to_be_sick_does_not_fail_the_others(cuda, job):
     cuda.fail("cuInit", 999, cuda.gpus[0])
     assert_fit(job.tool(f"{FULL} --min-gpus 1"), "degraded", gpus="1")
     assert cuda.contexts == {cuda.gpus[1]}
+
+
+def test_a_gpu_that_failed_a_context_gets_another_until_it_passes(node, cuda, job):
+    sick = node.driver.gpus[1]
+    cuda.fail("cuDevicePrimaryCtxRetain", 46, sick)
+    assert job.tool("run --probe full").outputs["clean-gpus"] == "0"
+    timer = node.service("systemd-run")
+    assert (job.tool("run").code, timer.tool("preflight").code) == (1, 1)
+    cuda.fail("cuDevicePrimaryCtxRetain", 0, sick)
+    assert "probe on GPU 1: CUDA wrote a pattern" in timer.tool("run").log
+    assert "wrote a pattern" not in job.tool("run").log
