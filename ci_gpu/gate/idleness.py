@@ -28,13 +28,15 @@ def work_on(gpus: Sequence[Gpu], assessment: Assessment) -> str:
         if gpu.id in assessment.claimed_by:
             return f"{assessment.claimed_by[gpu.id]} has claimed GPU {gpu.id}"
         for pid, use in assessment.usage.uses.items():
-            is_there = gpu.id in use.sizes or (use.vague and bool(gpu.fault))
+            # A faulty GPU lists no process, so one that is listed on another GPU may work on this one too.
+            may_be_there = use.vague or not use.seen or gpu.file in table.by_pid[pid].mapped
+            is_there = gpu.id in use.sizes or (may_be_there and bool(gpu.fault))
             if is_there and use.computes and _is_wanted_work(table.by_pid[pid], assessment):
                 return f"pid {pid} works on GPU {gpu.id}"
         may_be_used = gpu.used is None or gpu.used - gpu.system_share > IDLE_BYTES or gpu.driver_processes
         if may_be_used and not table.visibility.complete:
             return f"a process that is not visible from here may work on GPU {gpu.id}"
-        if may_be_used and closed_to_us(table, gpu):
+        if may_be_used and (closed_to_us(table, gpu) or (gpu.used is None and _has_a_closed_job(assessment))):
             return f"another user's process may work on GPU {gpu.id}, which --sudo would show"
     return ""
 
@@ -47,6 +49,11 @@ def work_on_host(assessment: Assessment) -> str:
         if use.computes and _is_wanted_work(assessment.table.by_pid[pid], assessment):
             return f"pid {pid} works on a GPU"
     return work_on(assessment.inventory.gpus, assessment)
+
+
+def _has_a_closed_job(assessment: Assessment) -> bool:
+    """Whether a job is running whose open files we may not see, as root's."""
+    return any(job.top and job.top.denied and not job.own for job in assessment.ownership.context.jobs.running)
 
 
 def _is_wanted_work(process: Process, assessment: Assessment) -> bool:

@@ -25,6 +25,8 @@ def faults(assessment: Assessment, settings: Settings) -> dict[str, Reason]:
 
 def by_gpu(assessment: Assessment) -> dict[str, Reason]:
     """Gives the reason of each GPU that will stay unfit, even if the gate passes on the others."""
+    if assessment.inventory.is_unasked:
+        return {}
     return {status.gpu.id: status.reason for status in assessment.statuses if _lasts(status, assessment)}
 
 

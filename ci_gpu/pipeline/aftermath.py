@@ -19,6 +19,7 @@ from ci_gpu.vendors import kernel_log, vendor_of
 NO_START = (
     "No earlier `run` of this job is on record, so its counters cannot be compared, and any narrower mask is not known."
 )
+UNASKED = "The driver could not be asked."
 
 
 def examine(session: Session, assessment: Assessment) -> None:
@@ -28,16 +29,23 @@ def examine(session: Session, assessment: Assessment) -> None:
     selected = [status.gpu for status in assessment.statuses]
     given = [gpu for gpu in assessment.inventory.gpus if start and gpu.id in start.given]
     gpus = [gpu for gpu in given if gpu in selected] or given or selected
-    lines, gap = _log(session, since, assessment.table.visibility.contained)
+    lines, gap = _log(session, start.logged if start else since, assessment.table.visibility.contained)
     incidents = aftermath.killed_for_memory(lines, assessment)
+    is_unasked = assessment.inventory.is_unasked
+    if start and not is_unasked:
+        sound = [gpu for gpu, before in start.gpus.items() if gpu in start.given and before.was_sound]
+        incidents += aftermath.vanished(sound, start.is_masked, assessment)
     for gpu in gpus:
         incidents += vendor_of(gpu).logged(gpu, lines) if gpu.address else ()
+        before = start.gpus.get(gpu.id) if start else None
         if gpu.address and resets.last(gpu.address).succeeded > since > -math.inf:
-            incidents.append(Incident(Blame.HARDWARE, "gpu-hygiene reset it", gpu.id))
-        if start and (before := start.gpus.get(gpu.id)):
-            incidents += aftermath.changes(gpu, before.counters, before.was_sound, assessment)
-    gaps = [gap, "" if start else NO_START]
-    session.state.aftermath = aftermath.judge(incidents, not gap, [each for each in gaps if each], assessment)
+            blame = Blame.NONE if before and not before.was_sound else Blame.HARDWARE  # for a fault from before the job
+            incidents.append(Incident(blame, "gpu-hygiene reset it", gpu.id))
+        if start and before and not is_unasked:
+            incidents += aftermath.counted(gpu, before.counters)
+            incidents += aftermath.new_fault(gpu, start.skipped, assessment) if before.was_sound else ()
+    gaps = [each for each in (gap, UNASKED * is_unasked, "" if start else NO_START) if each]
+    session.state.aftermath = aftermath.judge(incidents, not (gap or is_unasked), gaps, assessment)
 
 
 def _job_began(assessment: Assessment) -> float:

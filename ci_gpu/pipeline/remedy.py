@@ -29,12 +29,17 @@ def remedy(session: Session, assessment: Assessment) -> Assessment:
     with _our_turn(session) as has_waited:
         if has_waited is None:
             return assessment
-        # Another run may have cured the fault, and a job may have begun.
-        assessment = _checked_again(session, assessment) if has_waited else session.scan()
-        if settings.reset and reset.reset(session, assessment):
+        if has_waited:  # another run may have cured the fault
             assessment = _checked_again(session, assessment)
-        if _needs_command(session, assessment) and _on_unhealthy(session, assessment):
-            assessment = _checked_again(session, assessment)
+        # A job may begin during any wait or probe, so each remedy has a scan of its own just before it.
+        if settings.reset and reset.curable(assessment):
+            assessment = session.scan()
+            if reset.reset(session, assessment):
+                assessment = _checked_again(session, assessment)
+        if _needs_command(session, assessment):
+            assessment = session.scan()
+            if _on_unhealthy(session, assessment):
+                assessment = _checked_again(session, assessment)
     return assessment
 
 
@@ -121,10 +126,13 @@ def _run(
     }
     session.waiting(f"the --{option} command")
     began = time.monotonic()
-    status = programs.run(["/bin/sh", "-c", command], session.settings.on_unhealthy_timeout, env).code
-    end = "ran out of time" if status is None else f"exited {status}"
-    message = f"The --{option} command ran for {_named(faults)}, and {end} after {time.monotonic() - began:.0f} s."
-    session.state.remedies.append(Finding(code, option, Level.WARNING, message))
+    end = "was cancelled"
+    try:
+        status = programs.run(["/bin/sh", "-c", command], session.settings.on_unhealthy_timeout, env).code
+        end = "ran out of time" if status is None else f"exited {status}"
+    finally:
+        message = f"The --{option} command ran for {_named(faults)}, and {end} after {time.monotonic() - began:.0f} s."
+        session.state.remedies.append(Finding(code, option, Level.WARNING, message))
 
 
 def _named(faults: Mapping[str, Reason]) -> str:

@@ -12,12 +12,13 @@ from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
 from ci_gpu.host import sudo
 from ci_gpu.model.findings import Code, Finding, Level, Reason
-from ci_gpu.model.gpu import Gpu
+from ci_gpu.model.gpu import Gpu, Unread
 from ci_gpu.pipeline.session import Session
 from ci_gpu.state import resets
 from ci_gpu.state.shared import TMPFILES, NotSharedError
 from ci_gpu.util import programs
-from ci_gpu.vendors import vendor_of
+from ci_gpu.util.cancelling import Cancelled
+from ci_gpu.vendors import kernel_log, vendor_of
 from ci_gpu.vendors.checks import FAIL
 from ci_gpu.vendors.protocol import ResetPlan
 
@@ -52,16 +53,22 @@ def reset(session: Session, assessment: Assessment) -> bool:
     if not plans:
         return False
     gpus = list({gpu.id: gpu for plan in plans for gpu in plan.gpus}.values())
-    if not _record(session, gpus, "tried"):
+    if not _record(session, gpus):
         return False
     session.node.release()  # a GPU cannot be reset while we have it open
     session.waiting("the reset")
     argv = [_program(plans[0]), *plans[0].arguments, ",".join(gpu.uuid or gpu.address for gpu in gpus)]
     timeout = session.settings.on_unhealthy_timeout
-    result = sudo.run(argv, timeout) if os.geteuid() else programs.run(argv, timeout, {"PATH": programs.SYSTEM_PATH})
+    try:
+        env = {"PATH": programs.SYSTEM_PATH}
+        result = sudo.run(argv, timeout) if os.geteuid() else programs.run(argv, timeout, env)
+    except Cancelled:
+        _note(session, Code.RESET_RAN, gpus, "was being reset when this run was cancelled.")
+        raise
     if result.code == 0:
         session.state.was_reset.update(gpu.id for gpu in gpus)
-        _record(session, gpus, "succeeded")
+        mark = session.node.call(kernel_log.mark)
+        _record(session, gpus, succeeded=True, logged=None if isinstance(mark, Unread) else mark.when)
     said = " ".join(f"{result.out} {result.complaint}".split())[:MOST_CHARACTERS] or "nothing"
     outcome = "was reset" if result.code == 0 else "could not be reset"
     _note(session, Code.RESET_RAN, gpus, f"{outcome}. {plans[0].program} said: {said.rstrip('.')}.")
@@ -84,11 +91,11 @@ def _obstacle(session: Session, plan: ResetPlan, assessment: Assessment) -> str:
     return f"the last reset was only {ago / 60:.0f} min ago; have the card checked" if ago < PAUSE else ""
 
 
-def _record(session: Session, gpus: Sequence[Gpu], event: str) -> bool:
+def _record(session: Session, gpus: Sequence[Gpu], succeeded: bool = False, logged: float | None = None) -> bool:
     """Without a record, a GPU that a reset does not cure would be reset by every run."""
     try:
         for gpu in gpus:
-            session.node.call(resets.record, gpu.address, event)
+            session.node.call(resets.record, gpu.address, succeeded, logged)
     except NotSharedError as error:
         _note(
             session,

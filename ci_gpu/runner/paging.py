@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from ci_gpu.config.settings import Settings
@@ -18,6 +19,9 @@ from ci_gpu.state.announced import Announced
 from ci_gpu.util.sanitise import sanitise
 
 JOBS_IN_A_ROW = 3
+MOST_JOBS = 16  # that are remembered for one GPU or port; several may be running at once
+PASSED = "passed: "  # before the key of a job that has not failed so far
+IN_THE_BURN = " in the burn"  # after a reason
 
 
 class Page(NamedTuple):
@@ -39,27 +43,39 @@ def page(
     well = {*report.clean_gpus, *(f"port {port}" for port in settings.port if port not in assessment.taken_ports)}
     well |= {status.gpu.id for status in assessment.set_aside if status.fit or status.claim}
     well |= {""} if report.clean_gpus else set()
+    if not (settings.burn or only_recoveries):  # or a hook would announce the end of what each job's burn finds
+        well -= {each for each, reason in announced.faults.items() if reason.endswith(IN_THE_BURN)}
     failed_jobs = {each: jobs for each, jobs in announced.failed_jobs.items() if each not in well}
     faults: dict[str, str] = {}
     if not only_recoveries:
-        if report.exit_status and (job := assessment.ownership.context.jobs.our_key):
-            failed_jobs = _counted(failed_jobs, job, _blocked(assessment), assessment)
-        faults = {each: Reason.BUSY for each, jobs in failed_jobs.items() if len(jobs) >= JOBS_IN_A_ROW}
+        judged = {*(status.gpu.id for status in assessment.statuses), *(f"port {port}" for port in settings.port)}
+        if job := assessment.ownership.context.jobs.our_key:
+            failed_jobs = _counted(failed_jobs, job, judged, _blocked(assessment) if report.exit_status else [])
+        faults = {each: Reason.BUSY for each, jobs in failed_jobs.items() if _has_a_row(jobs)}
         faults = {each: announced.faults.get(each, reason) for each, reason in faults.items()}
         faults.update({**lasting.by_gpu(assessment), **report.lasting_faults})
+        burned = {status.gpu.id for status in assessment.statuses if status.unproven}
+        faults = {each: reason + IN_THE_BURN * (each in burned) for each, reason in faults.items()}
     new = {each: reason for each, reason in faults.items() if announced.faults.get(each) != reason}
     recovered = [each for each in announced.faults if each in well]
     kept = {each: reason for each, reason in {**announced.faults, **faults}.items() if each not in well}
     return Page(_message(report, new, recovered, environ), kept, failed_jobs)
 
 
-def _counted(
-    before: Mapping[str, list[str]], job: str, blocked: list[str], assessment: Assessment
-) -> dict[str, list[str]]:
-    """A job that runs the check twice counts once. One that a running job has failed breaks the row."""
-    judged = {status.gpu.id for status in assessment.statuses}
-    rows = {each: [*dict.fromkeys([*before.get(each, ()), job])][-JOBS_IN_A_ROW:] for each in blocked}
-    return {**{each: jobs for each, jobs in before.items() if each not in judged}, **rows}
+def _counted(before: Mapping[str, list[str]], job: str, judged: set[str], blocked: list[str]) -> dict[str, list[str]]:
+    """A job counts once, however often it runs the check. It has failed if any of those has."""
+    rows = dict(before)
+    for each in {*blocked, *(judged & before.keys())}:
+        jobs = before.get(each, [])
+        entry = job if each in blocked or job in jobs else PASSED + job
+        jobs = [entry if old == PASSED + job else old for old in jobs]
+        rows[each] = [*dict.fromkeys([*jobs, entry])][-MOST_JOBS:]
+    return rows
+
+
+def _has_a_row(jobs: list[str]) -> bool:
+    rows = groupby(jobs, lambda job: job.startswith(PASSED))
+    return any(not passed and len([*row]) >= JOBS_IN_A_ROW for passed, row in rows)
 
 
 def _blocked(assessment: Assessment) -> list[str]:

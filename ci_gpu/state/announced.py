@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
 
 from ci_gpu.state import private
+from ci_gpu.state.shared import take_lock
 from ci_gpu.util.files import read_bytes, replace_file
 
 FORMAT = 1
+LOCK_TIMEOUT = 3.0  # seconds; a message that comes twice is better than none
+
+
+class _Stored(NamedTuple):
+    changed: int
+    faults: dict[str, str]
+    failed_jobs: dict[str, list[str]]
 
 
 class Announced:
@@ -31,33 +40,46 @@ class Announced:
     @contextmanager
     def loaded(self) -> Iterator[None]:
         """Reads the files, and keeps this user's other runs from them until the block ends."""
-        lock = None
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(self._paths[0]), 0o700, exist_ok=True)
-            lock = os.open(os.path.dirname(self._paths[0]), os.O_RDONLY | os.O_DIRECTORY)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        home = os.path.dirname(self._paths[0])
+        lock = private.guarded(home, partial(_open_folder, home))
         try:
-            self._read()
+            with suppress(OSError):  # some network file systems have no locks
+                if lock is not None:
+                    take_lock(lock, LOCK_TIMEOUT)
+            # The newest counts: a neighbour may have seen a recovery, and a disk may have filled up.
+            found = (private.guarded(os.path.dirname(path), partial(_read, path)) for path in self._paths)
+            if newest := max(filter(None, found), key=lambda each: each.changed, default=None):
+                self.faults, self.failed_jobs = newest.faults, newest.failed_jobs
             yield
         finally:
             if lock is not None:
                 os.close(lock)
 
-    def _read(self) -> None:
-        """The home's file is the last to be read and the only one to count: a neighbour may have seen a recovery."""
-        for path in reversed(self._paths):
-            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                facts = json.loads(read_bytes(path))
-                self.faults = {subject: str(reason) for subject, reason in facts["faults"].items()}
-                self.failed_jobs = {each: [*map(str, jobs)] for each, jobs in facts.get("failed_jobs", {}).items()}
-
     def update(self, faults: Mapping[str, str], failed_jobs: Mapping[str, list[str]]) -> bool:
         """Gives False if that could be stored nowhere."""
-        stored = (faults, failed_jobs) == (self.faults, self.failed_jobs)
-        for path in () if stored else self._paths:
-            with suppress(OSError):
-                replace_file(
-                    path, json.dumps({"format": FORMAT, "faults": faults, "failed_jobs": failed_jobs}).encode()
-                )
-                stored = True
-        return stored
+        if (faults, failed_jobs) == (self.faults, self.failed_jobs):
+            return True
+        content = json.dumps({"format": FORMAT, "faults": faults, "failed_jobs": failed_jobs}).encode()
+        written = [private.guarded(os.path.dirname(path), partial(_write, path, content)) for path in self._paths]
+        return any(written)
+
+
+def _open_folder(path: str) -> int:
+    os.makedirs(path, 0o700, exist_ok=True)
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def _read(path: str) -> _Stored | None:
+    with suppress(KeyError, TypeError, AttributeError):
+        facts = json.loads(read_bytes(path))
+        faults = {subject: str(reason) for subject, reason in facts["faults"].items()}
+        rows = {
+            each: [*map(str, jobs)] for each, jobs in facts.get("failed_jobs", {}).items() if isinstance(jobs, list)
+        }
+        return _Stored(os.stat(path).st_mtime_ns, faults, rows)
+    return None
+
+
+def _write(path: str, content: bytes) -> bool:
+    replace_file(path, content, is_durable=False)  # a busy disk would take longer than `guarded` waits
+    return True

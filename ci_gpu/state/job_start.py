@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from ci_gpu.host.clock import moment
 from ci_gpu.state import private
 
 FORMAT = 1
@@ -28,6 +30,8 @@ class JobStart(NamedTuple):
     given: tuple[str, ...]  # those that are the job's
     is_masked: bool
     gpus: Mapping[str, GpuAtStart]
+    logged: float  # `when`, on the kernel log's clock
+    skipped: tuple[str, ...]  # the checks of which `was_sound` says nothing
 
 
 class JobNote:
@@ -41,11 +45,13 @@ class JobNote:
         facts = self._note.read()
         with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
             gpus = {
-                gpu: GpuAtStart(bool(was_sound), {name: int(count) for name, count in counters.items()})
+                gpu: GpuAtStart(bool(was_sound), {name: n for name, n in counters.items() if 0 <= n < 1 << 64})
                 for gpu, (was_sound, counters) in facts["gpus"].items()
             }
-            start = JobStart(float(facts["when"]), tuple(map(str, facts["given"])), bool(facts["is_masked"]), gpus)
-            return start if facts["job"] == self._key else None
+            given, skipped = (tuple(map(str, facts[name])) for name in ("given", "skipped"))
+            when, logged = moment(facts["when"]), moment(facts["logged"], is_of_the_log=True)
+            if facts["job"] == self._key and math.isfinite(when + logged):
+                return JobStart(when, given, bool(facts["is_masked"]), gpus, logged, skipped)
         return None
 
     def write(self, start: JobStart) -> None:

@@ -7,29 +7,33 @@ import time
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from ci_gpu.host.clock import boot_id
+from ci_gpu.host.clock import boot_id, moment
 from ci_gpu.state.shared import NotSharedError, SharedFolder
 
 FORMAT = 1
 
 
 class LastReset(NamedTuple):
-    """Its times are on the monotonic clock, as are the kernel log's."""
+    """The first two times are on the monotonic clock."""
 
     tried: float = -math.inf
     succeeded: float = -math.inf
+    logged: float = -math.inf  # when it succeeded, on the kernel log's clock
 
 
 def last(address: str) -> LastReset:
-    with suppress(NotSharedError, KeyError, TypeError, ValueError), closing(SharedFolder(create=False)) as folder:
+    """A time that is damaged, or yet to come, is left out: it would hide every Xid, or hold off every reset."""
+    with suppress(NotSharedError), closing(SharedFolder(create=False)) as folder:
         entry = folder.read(f"reset-{address}")
-        if entry and entry.owner == 0 and entry.facts["boot"] == boot_id():
-            return LastReset(*(float(entry.facts.get(name, -math.inf)) for name in LastReset._fields))
+        if entry and entry.owner == 0 and entry.facts.get("boot") == boot_id():
+            return LastReset(*(moment(entry.facts.get(name), name == "logged") for name in LastReset._fields))
     return LastReset()
 
 
-def record(address: str, event: str) -> None:
-    """Sets one of `LastReset`'s fields to now. Raises NotSharedError if it cannot."""
-    times = {name: when for name, when in last(address)._asdict().items() if math.isfinite(when)}
+def record(address: str, succeeded: bool, logged: float | None) -> None:
+    """Says that a reset is about to be tried, or has succeeded. Raises NotSharedError if it cannot."""
+    now, before = time.monotonic(), last(address)
+    after = LastReset(before.tried, now, now if logged is None else logged) if succeeded else before._replace(tried=now)
+    times = {name: when for name, when in after._asdict().items() if math.isfinite(when)}
     with closing(SharedFolder(create=True)) as folder:
-        folder.write(f"reset-{address}", {"format": FORMAT, "boot": boot_id(), **times, event: time.monotonic()})
+        folder.write(f"reset-{address}", {"format": FORMAT, "boot": boot_id(), **times})

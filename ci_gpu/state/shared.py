@@ -81,17 +81,15 @@ class SharedFolder:
         """Says whether the lock was got in time. The kernel gives it up for a process that dies."""
         if name not in self.names(name):
             draft = self._draft(b"")
-            with _explained(), suppress(FileExistsError):  # unlike a rename, a link replaces no lock that is held
-                os.link(draft, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
-            self.delete(draft)
+            try:
+                with _explained(), suppress(FileExistsError):  # unlike a rename, a link replaces no lock that is held
+                    os.link(draft, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+            finally:
+                self.delete(draft)
         with _explained():
             descriptor = self._open(name)
         try:
-            deadline = time.monotonic() + timeout
-            while not (is_ours := _try_lock(descriptor)) and time.monotonic() < deadline:
-                waiting()
-                time.sleep(0.005)
-            yield is_ours
+            yield take_lock(descriptor, timeout, waiting)
         finally:
             os.close(descriptor)
 
@@ -122,11 +120,17 @@ def has_claims() -> bool:
     return False
 
 
-def _try_lock(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+def take_lock(descriptor: int, timeout: float, waiting: Callable[[], None] = lambda: None) -> bool:
+    """Says whether the lock was got in time."""
+    deadline = time.monotonic() + timeout
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        waiting()
+        time.sleep(0.005)
 
 
 @contextmanager

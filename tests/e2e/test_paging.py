@@ -1,8 +1,12 @@
+import fcntl
+import os
 import struct
 
 import pytest
 
 from tests.e2e.checks import NO_WAIT, assert_fit, assert_unfit
+from tests.e2e.test_burn import WORKER
+from tests.e2e.test_limits import USER, limited
 from tests.sim import CI, ROOT, until
 from tests.sim.web import HOOK_PATH, Web
 
@@ -66,3 +70,50 @@ def test_stranded_memory_is_awaited_only_once(node, web, env):
     until(lambda: "memory on GPU 1" in step.log, "the wait for what the job left")
     node.memory.free(leak)
     assert step.wait().code == 0
+
+
+def test_a_job_that_passes_breaks_the_row_but_a_hook_that_passes_does_not(node, web, env, runner):
+    node.login(CI).start("python3 forgotten.py").use(node.nvidia(2)[0])
+    counts = []
+    for needed in (2, 2, 1, 2, 2, 2):
+        (job := runner.job()).tool("run --warn-only", env=env)
+        assert job.tool(f"run --min-gpus {needed}", env=env).code == needed - 1
+        job.exit()
+        counts.append(len(web.messages))
+    assert counts == [0, 0, 0, 0, 0, 1]
+
+
+def test_the_process_limit_is_no_fault_to_page(web, env, gpu, node):
+    step = limited(node.runner(uid=USER).job(env=env), "run", limit=1)
+    assert (step.code, web.messages) == (1, [])
+
+
+def test_only_a_burn_says_that_what_the_burn_found_is_over(node, web, env, gpu, runner):
+    node.files.write("/sim/bin/worker", WORKER, 0o755)
+    burn, job = "run --burn 1 --python /sim/bin/worker", runner.job()
+    for _ in range(2):
+        assert_fit(job.tool("run", env=env))
+        assert job.tool(burn, env={**env, "SICK": gpu.uuid, "SICKNESS": WRONG_RESULT}).code == 1
+    assert len(web.messages) == 1
+    assert_fit(job.tool(burn, env=env))
+    assert "fit again" in web.messages[1]
+
+
+def test_a_home_that_turns_read_only_repeats_no_page(node, web, env, runner):
+    gpus, job = node.nvidia(2), runner.job()
+    node.files.folder("/tmp/cache", 0o777)
+    for gpu in gpus:
+        gpu.answer("DeviceGetRemappedRows", struct.pack("4I", 0, 1, 1, 0))
+        for _ in range(2):
+            job.tool("run", env={**env, "XDG_STATE_HOME": "/tmp/state", "RUNNER_TOOL_CACHE": "/tmp/cache"})
+        node.files("/tmp/state/gpu-hygiene").chmod(0o500)
+    assert len(web.messages) == 2
+
+
+def test_a_run_that_is_stuck_with_the_lock_silences_no_page(node, web, env, gpu, runner):
+    gpu.answer("DeviceGetRemappedRows", struct.pack("4I", 0, 1, 1, 0))
+    lock = os.open(node.files.folder("/tmp/state/gpu-hygiene", 0o700, CI), os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    runner.job().tool("run", env={**env, "XDG_STATE_HOME": "/tmp/state"})
+    os.close(lock)
+    assert len(web.messages) == 1

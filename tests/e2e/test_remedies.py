@@ -1,12 +1,16 @@
 """--on-fault, --on-unhealthy and --reset. `nvidia-smi` is a script here, so no real GPU can be reset."""
 
+import fcntl
 import json
 import os
+import re
+import signal
 import struct
 
 import pytest
 
 from tests.e2e.checks import NO_WAIT, alerts, assert_fit, assert_unfit
+from tests.e2e.test_after_job import drifted
 from tests.e2e.test_health import log, xid
 from tests.sim import ALICE, ROOT, until
 from tests.sim.cuda import Cuda, why_no_cuda
@@ -223,3 +227,59 @@ def test_a_gpu_that_was_reset_gets_a_context_even_from_a_timer(node, three, smi)
     sicken(three[1])
     step = node.service("systemd-run").tool("run --reset")
     assert (step.code, "probe on GPU 1: CUDA wrote a pattern" in step.log) == (0, True)
+
+
+def test_work_on_a_lost_gpu_counts_though_only_another_gpu_lists_it(node, three, root):
+    node.login().start("python3 thesis.py").use(three[0]).use(three[1])
+    node.login().start("python3 other.py").use(three[0]).watch(three[2])
+    three[1].fail(GPU_IS_LOST)
+    three[2].fail(GPU_IS_LOST)
+    assert ran(root.job().tool(f"run {COMMAND}")) == ["2", three[2].address]
+
+
+def test_with_a_dead_driver_roots_running_job_counts_for_a_user_who_cannot_see_into_it(node, three, root, runner):
+    (other := root.job()).start("python3 train.py").use(three[0])
+    node.driver.fail(DRIVER_NOT_LOADED)
+    step = (job := runner.job()).tool(f"run {COMMAND}")
+    assert (ran(step), "--sudo" in alerts(step)) == (None, True)
+    other.exit()
+    assert ran(job.tool(f"run {COMMAND}"))
+
+
+def test_slurms_health_check_sees_work_that_began_while_it_waited_for_its_turn(node, three):
+    sicken(three[0])
+    with (node.files.folder(SHARED, 0o1777) / "remedy.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        step = node.service("slurmd").begin(f"gpu-hygiene run {COMMAND}", env={"SLURMD_NODENAME": "gpu-node-1"})
+        until(lambda: "another run's reset" in step.log, "the wait")
+        node.login().start("python3 thesis.py").use(three[0], 100)
+    assert (ran(step.wait()), "works on GPU 0" in step.log) == (None, True)
+
+
+@pytest.mark.parametrize("option", ["--reset", "--on-unhealthy nvidia-smi", "--on-fault nvidia-smi"])
+def test_a_cancelled_remedy_is_reported_and_frees_the_lock(node, three, root, smi, option):
+    node.files.write("/sim/sbin/nvidia-smi", "#!/bin/sh\ntouch /tmp/begun; exec sleep 100\n", 0o755)
+    sicken(three[0])
+    step = (job := root.job()).begin(f"PATH=/usr/local/sbin:$PATH exec gpu-hygiene run {option}")
+    until(node.files("/tmp/begun").exists, "the remedy")
+    step.process.signal(signal.SIGINT)
+    assert re.search(r"GPU 0.* was cancelled", alerts(step.wait()))
+    assert "sleep 100" not in node.command_lines
+    assert ran(job.tool(f"run {COMMAND} --on-unhealthy-timeout 1"))
+
+
+@pytest.mark.parametrize("drift", [-600, 600])
+def test_a_reset_forgets_by_the_logs_own_clock(node, three, root, smi, drift):
+    three[0].fail(3, "DeviceGetFieldValues.230")
+    drifted(node, xid(three[0], 119), drift)
+    assert_fit(root.job().tool("run --reset"))
+    drifted(node, xid(three[0], 119), drift)
+    assert_unfit(root.job().tool("run"), "hardware")
+
+
+def test_with_a_full_shared_folder_there_is_no_reset_but_the_command_runs(node, three, root, smi):
+    node.limit_space("/run/lock", "4k")
+    root.job().step("cat /dev/zero >/run/lock/full")
+    sicken(three[0])
+    step = root.job().tool(f"run --reset {COMMAND}")
+    assert (smi.calls, "No space" in alerts(step), bool(ran(step))) == ([], True, True)

@@ -87,7 +87,7 @@ class Card:
             return events
         from ci_gpu.state import resets
 
-        return kernel_log.events(self._address, after=resets.last(self._address).succeeded)
+        return kernel_log.events(self._address, after=resets.last(self._address).logged)
 
     def has_mps(self) -> bool:
         return bool(list_or_empty(os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"))
