@@ -9,12 +9,11 @@ from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.health import FAIL
 from ci_gpu.model.findings import Blame, Reason
 from ci_gpu.model.gpu import Gpu
-from ci_gpu.model.incident import Aftermath, Incident, LogLine
+from ci_gpu.model.incident import Aftermath, Incident, LogLine, process_name
 from ci_gpu.model.process import Process
 from ci_gpu.ownership.evidence import Kind
 from ci_gpu.ownership.known_programs import GPU_DAEMONS
 from ci_gpu.vendors import vendor_of
-from ci_gpu.vendors.kernel_log import process_name
 
 COUNTS = {
     "uncorrected": (Blame.HARDWARE, "new uncorrected memory or RAS errors"),

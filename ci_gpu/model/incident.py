@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from ci_gpu.model.findings import Blame
@@ -12,6 +13,12 @@ class LogLine(NamedTuple):
 
     when: float  # on the monotonic clock
     text: str
+
+
+def process_name(logged: str) -> str:
+    """The log writes each byte outside ASCII as an escape."""
+    name = re.sub(rb"\\x([89a-f][0-9a-f])", lambda each: bytes([int(each[1], 16)]), logged.encode(errors="replace"))
+    return name.decode(errors="replace")
 
 
 class Incident(NamedTuple):

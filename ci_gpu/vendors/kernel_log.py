@@ -85,12 +85,6 @@ def mark() -> Mark | Unread:
     return _log().mark
 
 
-def process_name(logged: str) -> str:
-    """The log writes each byte outside ASCII as an escape."""
-    name = re.sub(rb"\\x([89a-f][0-9a-f])", lambda each: bytes([int(each[1], 16)]), os.fsencode(logged))
-    return name.decode(errors="replace")
-
-
 def lines_since(since: float) -> tuple[list[LogLine], bool] | Unread:
     """Gives all the kernel's lines after that time, and whether the ring still reaches back so far."""
     from ci_gpu.model.incident import LogLine

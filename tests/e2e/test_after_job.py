@@ -100,7 +100,7 @@ def test_without_a_run_it_counts_from_the_jobs_start_and_says_so(node, two, runn
     step = (job := runner.job()).tool(AFTER)
     assert (step.outputs["fault"], "No earlier `run`" in step.log) == ("none", True)
     log(node, xid(two[0], 13))
-    assert (fault(job), fault(node.login())) == ("application", "unknown")
+    assert (fault(job), "not known when this job began" in node.login().tool(AFTER).log) == ("application", True)
 
 
 def test_a_log_that_has_wrapped_proves_nothing(node, two, runner):
@@ -204,9 +204,9 @@ def test_the_process_limit_is_not_the_hardware(node, two):
 def test_a_gpu_that_vanishes_is_the_hardware(node, runner):
     gpus = node.amd(2)
     (job := runner.job()).tool("run")
-    for folder in ("/sys/class/kfd/kfd/topology/nodes", "/sys/bus/pci/devices"):
-        last = max(node.files(folder).iterdir())
-        last.rename(node.files("/tmp") / last.name)
+    nodes = node.files("/sys/class/kfd/kfd/topology/nodes").iterdir()
+    for gone in (max(nodes, key=lambda each: int(each.name)), node.files("/sys/bus/pci/devices") / gpus[1].address):
+        gone.rename(node.files("/tmp") / gone.name)
     step = job.tool(AFTER)
     assert (step.outputs["fault"], "vanished" in step.log, gpus[1].address in step.log) == ("hardware", True, False)
 

@@ -93,7 +93,7 @@ def test_only_a_burn_says_that_what_the_burn_found_is_over(node, web, env, gpu, 
     burn, job = "run --burn 1 --python /sim/bin/worker", runner.job()
     for _ in range(2):
         assert_fit(job.tool("run", env=env))
-        assert job.tool(burn, env={**env, "SICK": gpu.uuid, "SICKNESS": WRONG_RESULT}).code == 1
+        assert job.tool(burn, env={**env, "SICK": gpu.uuid, "SICKNESS": "tell('wrong', message='bf16')"}).code == 1
     assert len(web.messages) == 1
     assert_fit(job.tool(burn, env=env))
     assert "fit again" in web.messages[1]

@@ -264,7 +264,7 @@ def test_a_cancelled_remedy_is_reported_and_frees_the_lock(node, three, root, sm
     until(node.files("/tmp/begun").exists, "the remedy")
     step.process.signal(signal.SIGINT)
     assert re.search(r"GPU 0.* was cancelled", alerts(step.wait()))
-    assert "sleep 100" not in node.command_lines
+    assert "sleep 100" not in node.command_lines()
     assert ran(job.tool(f"run {COMMAND} --on-unhealthy-timeout 1"))
 
 

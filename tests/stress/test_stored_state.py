@@ -93,7 +93,8 @@ def test_a_jobs_note_is_sound_or_ignored_and_can_be_replaced(content):
     with TemporaryDirectory() as home:
         stored = JobNote("7", plant(home, "jobs/7", content))
         if start := stored.read():
-            assert math.isfinite(start.logged) and start.when <= time.monotonic()
+            assert math.isfinite(start.logged)
+            assert start.when <= time.monotonic()
             assert all(0 <= count < 1 << 64 for gpu in start.gpus.values() for count in gpu.counters.values())
         stored.write(START)
         assert stored.read() == START
@@ -110,7 +111,7 @@ def test_no_damage_says_that_other_memory_was_there(content):
     with TemporaryDirectory() as home:
         session = SimpleNamespace(environ=plant(home, "stranded", content), settings=SimpleNamespace(keeps_state=True))
         stranded, status = Stranded(session), SimpleNamespace(gpu=Gpu(NVIDIA, 0, "bus"), loose=2 << 30)
-        assert not (stranded.was_there(status) or stranded.was_waited_out(status))
+        assert (stranded.was_there(status), stranded.was_waited_out(status)) == (False, False)
 
 
 @quick

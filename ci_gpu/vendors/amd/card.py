@@ -101,5 +101,8 @@ class Card:
     def sensor_folders(self) -> list[str]:
         return [f"hwmon/{chip}" for chip in os.listdir(f"{self._folder}/hwmon")]
 
+    def log_mark(self) -> kernel_log.Mark | Unread:
+        return kernel_log.mark()
+
     def kernel_events(self) -> tuple[str, ...] | Unread:
         return kernel_log.events(self._address)

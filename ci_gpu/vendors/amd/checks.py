@@ -21,7 +21,6 @@ from ci_gpu.vendors.checks import (
     retired_pages,
     temperature,
 )
-from ci_gpu.vendors.kernel_log import mark
 
 if TYPE_CHECKING:
     from ci_gpu.vendors.amd.card import Card
@@ -114,5 +113,5 @@ CHECKS: list[Check[Card]] = [
     Check("bad-pages", read_bad_pages, bad_pages),
     Check("kernel-log", lambda card: card.kernel_events(), kernel_log),
     Check("power", read_power, judge=None),  # for the burn's report
-    Check("log-mark", lambda _: mark(), judge=None),  # for --after-job
+    Check("log-mark", lambda card: card.log_mark(), judge=None),  # for --after-job
 ]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from ci_gpu.model.findings import Blame
 from ci_gpu.model.gpu import Gpu
-from ci_gpu.model.incident import Incident, LogLine
-from ci_gpu.vendors.kernel_log import process_name, slot
+from ci_gpu.model.incident import Incident, LogLine, process_name
+from ci_gpu.vendors.kernel_log import slot
 
 RESET = r"GPU reset\(\d+\) succeeded"
 # The driver also logs counts of 0, and totals that include what came before the job.

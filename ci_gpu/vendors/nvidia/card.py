@@ -81,6 +81,9 @@ class Card:
                 break
         return flags
 
+    def log_mark(self) -> kernel_log.Mark | Unread:
+        return kernel_log.mark()
+
     def kernel_events(self) -> tuple[str, ...] | Unread:
         """Leaves out what a reset has since cured."""
         if not (events := kernel_log.events(self._address)) or isinstance(events, Unread):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gpu.model.findings import Fault, Reason
 from ci_gpu.model.gpu import Gpu, Unread
-from ci_gpu.vendors import kernel_log, peers
+from ci_gpu.vendors import peers
 from ci_gpu.vendors.checks import (
     COOL,
     FAIL,
@@ -243,6 +243,6 @@ CHECKS: list[Check[Card]] = [
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
     Check("generation", set_up.read_generation, judge=None),  # for a reset
     Check("counters", read_counters, judge=None),  # for --after-job
-    Check("log-mark", lambda _: kernel_log.mark(), judge=None),  # likewise
+    Check("log-mark", lambda card: card.log_mark(), judge=None),  # likewise
     Check(LINKS, links.read_links, judge=None),
 ]

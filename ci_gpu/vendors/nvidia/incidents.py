@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from ci_gpu.model.findings import Blame
 from ci_gpu.model.gpu import Gpu
-from ci_gpu.model.incident import Incident, LogLine
-from ci_gpu.vendors.kernel_log import RELOADED, SXID, XID, process_name, slot
+from ci_gpu.model.incident import Incident, LogLine, process_name
+from ci_gpu.vendors.kernel_log import RELOADED, SXID, XID, slot
 from ci_gpu.vendors.nvidia.checks import FATAL_XIDS
 
 RECOVERY = 154
