@@ -43,15 +43,18 @@ def _is_a_neighbours(incident: Incident, assessment: Assessment) -> bool:
         return False
     if process.name.startswith(GPU_DAEMONS):  # an MPS server faults in its clients' place
         return False
-    judgement, jobs = assessment.ownership.of_process(process), assessment.ownership.context.jobs.own
-    is_older = any(job.start_is_known and process.started < job.started for job in jobs)
-    if is_older and process.pid in assessment.usage.uses:
+    if process.pid in assessment.usage.uses and _predates_the_job(process, assessment):
         return True
+    judgement = assessment.ownership.of_process(process)
     return (
         not judgement.own
         and judgement.kind is not Kind.PROTECTED
         and (judgement.kind is Kind.LIVE or process.uid not in (-1, 0, assessment.table.me.uid))
     )
+
+
+def _predates_the_job(process: Process, assessment: Assessment) -> bool:
+    return any(job.start_is_known and process.started < job.started for job in assessment.ownership.context.jobs.own)
 
 
 def counted(gpu: Gpu, counters: Mapping[str, int]) -> Iterator[Incident]:
@@ -105,7 +108,9 @@ def _blame_for_kill(cgroup: str, uid: int | None, assessment: Assessment) -> Bla
         return Blame.UNKNOWN if is_shared else Blame.APPLICATION
     if assessment.table.visibility.contained:  # where our own cgroup's name is hidden
         return Blame.UNKNOWN
-    if victim.pod:
+    container = assessment.table.containers.get(victim.container_id)
+    shims = [assessment.table.by_pid[pid] for pid in (container.shims if container else ())]
+    if victim.pod or any(_predates_the_job(shim, assessment) for shim in shims):  # a service's, or the job entered it
         return Blame.UNKNOWN
     if cgroup and not victim.container_id:
         return None if ours and cgroup not in me.cgroup.splitlines() else Blame.UNKNOWN

@@ -258,3 +258,14 @@ def test_a_flood_of_odd_lines_gives_a_short_report_and_no_command(node, two, run
     step = job.tool(AFTER)
     assert (step.outputs["fault"], step.annotations("error"), len(step.log) < 20_000) == ("application", [], True)
     assert "\x1b[2J" not in step.log
+
+
+def test_an_oom_kill_in_a_container_from_before_the_job_is_not_blamed_on_it(node, two, runner):
+    service = node.container()
+    node.tick()
+    (job := runner.job()).tool("run")
+    for container, blame in ((service.id, "unknown"), ("ab" * 32, "application")):
+        log(node, f"oom-kill:global_oom,task_memcg=/system.slice/docker-{container}.scope,task=java,pid=99,uid=0")
+        log(node, "Out of memory: Killed process 99 (java) total-vm:1kB, anon-rss:1kB, UID:0 pgtables:1kB")
+        assert fault(job) == blame
+        node.files("/dev/kmsg").write_text("")
