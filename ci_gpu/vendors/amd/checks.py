@@ -114,4 +114,5 @@ CHECKS: list[Check[Card]] = [
     Check("bad-pages", read_bad_pages, bad_pages),
     Check("kernel-log", lambda card: card.kernel_events(), kernel_log),
     Check("power", read_power, judge=None),  # for the burn's report
+    Check("log-mark", lambda card: card.log_mark(), judge=None),  # for --after-job
 ]

@@ -81,13 +81,16 @@ class Card:
                 break
         return flags
 
+    def log_mark(self) -> kernel_log.Mark | Unread:
+        return kernel_log.mark()
+
     def kernel_events(self) -> tuple[str, ...] | Unread:
         """Leaves out what a reset has since cured."""
         if not (events := kernel_log.events(self._address)) or isinstance(events, Unread):
             return events
         from ci_gpu.state import resets
 
-        return kernel_log.events(self._address, after=resets.last(self._address).succeeded)
+        return kernel_log.events(self._address, after=resets.last(self._address).logged)
 
     def has_mps(self) -> bool:
         return bool(list_or_empty(os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"))

@@ -243,5 +243,6 @@ CHECKS: list[Check[Card]] = [
     Check("power", lambda card: Power(card.ask("nvmlDeviceGetPowerUsage") // 1000), judge=None),  # for the burn
     Check("generation", set_up.read_generation, judge=None),  # for a reset
     Check("counters", read_counters, judge=None),  # for --after-job
+    Check("log-mark", lambda card: card.log_mark(), judge=None),  # likewise
     Check(LINKS_READING, links.read_links, judge=None),
 ]
