@@ -12,7 +12,7 @@ from ci_gpu.vendors.checks import Links
 # Where a GPU is, from the widest group to the narrowest: its model, its NVLink or XGMI group, its NUMA node, and then
 # its PCIe bridges down to its card.
 Place = tuple[str, ...]
-LINKED = 1
+LINKED, NUMA = 1, 2
 
 
 def places(gpus: Sequence[Gpu]) -> dict[str, Place]:
@@ -38,18 +38,27 @@ def _linked_groups(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 def choose(free: Mapping[str, Place], count: int, depth: int = 0) -> list[str]:
     """Gives `count` of the `free` GPUs, of which there are enough."""
-    groups: dict[str, dict[str, Place]] = {}
-    for gpu, place in free.items():
-        groups.setdefault(place[depth] if depth < len(place) else gpu, {})[gpu] = place
     if count >= len(free):
         return list(free)
-    if large := [group for group in groups.values() if len(group) >= count]:
-        options = [(choose(group, count, depth + 1), len(group)) for group in large]
+    groups = _grouped(free, depth)
+    if large := [(name, group) for name, group in groups.items() if len(group) >= count]:
+        # Cards with no links are no group worth keeping whole.
+        options = [(choose(g, count, depth + 1), len(g) if name or depth != LINKED else 1) for name, g in large]
         return min(options, key=lambda option: (_distance([free[gpu] for gpu in option[0]]), option[1]))[0]
+    # Several linked groups, such as bridged pairs, should at least be on one NUMA node.
+    if depth == LINKED and (nodes := [n for n in _grouped(free, NUMA).values() if count <= len(n) < len(free)]):
+        return choose(min(nodes, key=len), count, depth)
     # No group is enough, so the largest is taken whole, and the rest from where it fits best.
     largest = max(groups.values(), key=len)
     rest = {gpu: place for gpu, place in free.items() if gpu not in largest}
     return [*largest, *choose(rest, count - len(largest), depth)]
+
+
+def _grouped(free: Mapping[str, Place], depth: int) -> dict[str, dict[str, Place]]:
+    groups: dict[str, dict[str, Place]] = {}
+    for gpu, place in free.items():
+        groups.setdefault(place[depth] if depth < len(place) else gpu, {})[gpu] = place
+    return groups
 
 
 def _distance(chosen: Sequence[Place]) -> tuple[bool, int]:

@@ -1,53 +1,111 @@
-"""The claims on this host, one file each. No claim is ever released: it counts only while its tenant lives."""
+"""The claims on this host, one file each. No claim needs to be released: it counts only while its tenant lives."""
 
 from __future__ import annotations
 
-import math
 import os
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
 
 from ci_gpu.host.clock import boot_id
 from ci_gpu.model.claim import Claim, Tenant
 from ci_gpu.state.shared import CLAIMS, Entry, NotSharedError, SharedFolder
 
 FORMAT = 1
-LOCK = "claims.lock"
+LOCK, LOCK_TIMEOUT = "claims.lock", 10.0  # seconds; a run holds it for about a millisecond
+LONGEST_LABEL = 100
 
 
-def read(folder: SharedFolder) -> list[Claim]:
-    """Gives them in order of arrival. Raises NotSharedError if one may count and cannot be understood."""
-    entries = ((name, folder.read(name)) for name in folder.names(CLAIMS))
-    claims = (parse(name, entry, boot_id()) for name, entry in entries if entry)
-    return sorted(filter(None, claims), key=lambda claim: (claim.arrived, claim.file))
+class Stored(NamedTuple):
+    """The claims of this boot in order of arrival, and the files that only a later release can read."""
+
+    claims: list[Claim]
+    too_new: list[str]
 
 
-def parse(name: str, entry: Entry, boot: str) -> Claim | None:
-    """Gives None for a file that is damaged, or from an earlier boot."""
+def read() -> Stored:
+    """A folder that cannot be opened has none. Whoever claims will learn why when it writes."""
+    stored, boot = Stored([], []), boot_id()
+    with suppress(NotSharedError), closing(SharedFolder(create=False)) as folder:
+        for name in folder.names(CLAIMS):
+            if not (entry := folder.read(name)) or entry.facts.get("boot") != boot:
+                continue
+            if claim := parse(name, entry):
+                stored.claims.append(claim)
+            elif isinstance(version := entry.facts.get("format"), int) and version > FORMAT:
+                stored.too_new.append(name)
+    stored.claims.sort(key=lambda claim: claim.arrived)
+    return stored
+
+
+def parse(name: str, entry: Entry) -> Claim | None:
+    """Gives None for a file that is damaged. Any user may have written it."""
     facts = entry.facts
-    if facts.get("boot") != boot:
-        return None
-    with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
         (label, pid, started, system, job_id), (waiter, waiter_started) = facts["tenant"], facts["waiter"]
+        tenant = Tenant(
+            _text(label)[:LONGEST_LABEL], _whole(pid, 31), _whole(started, 63), _text(system), _text(job_id)
+        )
         claim = Claim(
-            Tenant(str(label)[:100], int(pid), int(started), str(system), str(job_id)),
-            *(int(facts["size"]), float(facts["arrived"])),
-            gpus=tuple(map(str, facts["gpus"])),
-            wanted=tuple(map(str, facts["wanted"])),
-            waiter=(int(waiter), int(waiter_started)),
-            masks={variable: str(value) for variable, value in facts["masks"].items()},
+            tenant,
+            size=_whole(facts["size"], 16),
+            arrived=facts["arrived"],
+            gpus=_texts(facts["gpus"]),
+            wanted=_texts(facts["wanted"]),
+            waiter=(_whole(waiter, 31), _whole(waiter_started, 63)),
+            masks={variable: _text(value) for variable, value in facts["masks"].items()},
             file=name,
             owner=entry.owner,
         )
-        if math.isfinite(claim.arrived) and all(0 <= each < 1 << 31 for each in (claim.tenant.pid, claim.waiter[0])):
+        if 0 <= claim.arrived < 1 << 32 and (tenant.pid or tenant.job_id):
             return claim
-    if isinstance(facts.get("format"), int) and facts["format"] > FORMAT:
-        raise NotSharedError("a later release of gpu-hygiene has made a claim that this one cannot read")
     return None
 
 
-def write(folder: SharedFolder, claim: Claim) -> Claim:
-    """Gives the claim with its file, whose name nobody can have taken in advance."""
+def _whole(value: object, bits: int) -> int:
+    if isinstance(value, int) and 0 <= value < 1 << bits:
+        return value
+    raise ValueError
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str) and "\0" not in value:
+        return value
+    raise ValueError
+
+
+def _texts(values: object) -> tuple[str, ...]:
+    if isinstance(values, list):
+        return tuple(map(_text, values))
+    raise ValueError
+
+
+def is_trusted(claim: Claim) -> bool:
+    """Whether we or root wrote it. Another user's file must not widen our mask."""
+    return claim.owner in (0, os.geteuid())
+
+
+def write(claim: Claim) -> Claim:
+    """Gives the claim with its file, whose name nobody can have taken in advance. Raises NotSharedError."""
     claim = claim._replace(file=claim.file or f"{CLAIMS}{os.urandom(8).hex()}", owner=os.geteuid())
     facts = {name: value for name, value in claim._asdict().items() if name not in ("file", "owner")}
-    folder.write(claim.file, {"format": FORMAT, "boot": boot_id(), **facts})
+    with closing(SharedFolder(create=True)) as folder:
+        folder.write(claim.file, {"format": FORMAT, "boot": boot_id(), **facts})
     return claim
+
+
+def delete(claim: Claim) -> bool:
+    """Says whether its file is gone."""
+    with suppress(NotSharedError), closing(SharedFolder(create=False)) as folder:
+        folder.delete(claim.file)
+        return not folder.read(claim.file)
+    return True
+
+
+@contextmanager
+def locked(waiting: Callable[[], None]) -> Iterator[None]:
+    """Keeps every other run from taking GPUs. Raises NotSharedError."""
+    with closing(SharedFolder(create=True)) as folder, folder.lock(LOCK, LOCK_TIMEOUT, waiting) as is_ours:
+        if not is_ours:
+            raise NotSharedError(f"another process has held {LOCK} for {LOCK_TIMEOUT:g} s")
+        yield

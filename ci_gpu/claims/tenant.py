@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ci_gpu.model.claim import Claim, Tenant
-from ci_gpu.model.process import TICKS, Process
+from ci_gpu.model.process import Process
 from ci_gpu.ownership.ci import SYSTEMS, is_from_ci, job_link
 from ci_gpu.ownership.ci.listener import registration
 from ci_gpu.ownership.context import Context
@@ -37,8 +37,8 @@ def ours(context: Context) -> Tenant:
         if job.top and job.system.shows_jobs_end:
             return _of_job(job, job.top, me)
     if context.jobs.own or is_from_ci(me.env):
-        remedy = 'Give the job GPUs of its own. To claim only for this step\'s shell, run the command under `env -i PATH="$PATH"`.'
-        raise RefusedError("the end of this job would not be seen from here", remedy)
+        remedy = "Give the job GPUs of its own. To claim only for this step's shell, run the command under "
+        raise RefusedError("the end of this job would not be seen from here", remedy + '`env -i PATH="$PATH"`.')
     caller = next((each for each in table.lineage(me)[1:] if each.name not in WRAPPERS), None)
     if not caller or caller.pid == 1 or caller.name == "systemd":
         raise RefusedError("no job or shell called this command", "Call it from the shell that does the work.")
@@ -51,26 +51,22 @@ def _of_job(job: Job, top: Process, me: Process) -> Tenant:
     label = (link.label if link else f"a {job.system.job_noun}") + (f" on runner {runner}" if runner else "")
     if job.system.has_one_top:
         return Tenant(label, *top.key)
-    if job_id := job.system.job_id(me.env) or job.system.title_job_id(top):
+    # Under sudo, only the job's other processes still have its id.
+    ids = [each.value for each in job.ids if each.system is job.system]
+    if job_id := job.system.job_id(me.env) or (ids[0] if len(ids) == 1 else ""):
         return Tenant(label, system=type(job.system).__name__, job_id=job_id)
     raise RefusedError("this job's id is not in its variables", f"Leave {job.system.id_variable} set.")
 
 
-def may_be_running(claim: Claim, context: Context) -> bool:
-    """Judges a tenant that has no one process. Another user's job may not show its id, and may then be this one."""
-    if claim.arrived * TICKS >= context.table.taken:
-        return True
+def possible_jobs(claim: Claim, context: Context) -> list[Job]:
+    """For a tenant that has no one process. A job that shows no id, as another user's does not, may be this one."""
     jobs = (job for job in context.jobs.running if type(job.system).__name__ == claim.tenant.system)
-    return any(_has_id(job, claim.tenant) or (not job.ids and _is_closed(job, context)) for job in jobs)
+    return [job for job in jobs if _has_id(job, claim.tenant) or not job.ids]
 
 
 def has_stages(claim: Claim) -> bool:
     """Whether its job has no process for a moment between two stages."""
     return any(system.has_stages for system in SYSTEMS if type(system).__name__ == claim.tenant.system)
-
-
-def _is_closed(job: Job, context: Context) -> bool:
-    return any(context.table.by_pid[pid].denied or context.table.by_pid[pid].blocked for pid in job.pids)
 
 
 def _has_id(job: Job, tenant: Tenant) -> bool:
@@ -81,6 +77,6 @@ def claim_of(process: Process, claims: tuple[Claim, ...], context: Context) -> C
     """Gives the claim of the job that the process is in, or else of the nearest shell above it."""
     jobs = context.jobs.own if process is context.table.me else context.jobs.of(process)
     tops = [job.top for job in jobs if job.top] if jobs else context.table.lineage(process)
-    by_process = (claim for top in tops for claim in claims if (claim.tenant.pid, claim.tenant.started) == top.key)
+    by_process = (claim for top in tops for claim in claims if claim.tenant.key == top.key)
     by_id = (claim for job in jobs for claim in claims if _has_id(job, claim.tenant))
     return next(by_process, None) or next(by_id, None)

@@ -13,6 +13,7 @@ from ci_gpu.config.credentials import TOKEN, WEBHOOK, Credentials
 from ci_gpu.config.options import as_text
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import after_job
+from ci_gpu.model.findings import Status
 from ci_gpu.model.report import Report
 from ci_gpu.pipeline import stages
 from ci_gpu.pipeline.node import ThisHost
@@ -75,9 +76,10 @@ def check(
             node.begin_scan()
             publish.import_formats(settings, environ)
         state = stages.run(command, settings, jobs_environ, node, progress)
-    report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
-    if state.claims and not report.ok:
-        state.claims.give_up()
+    verdict = verdict_on(state, settings, jobs_environ, export)
+    if state.claims and verdict.status is Status.FAILED:
+        state.claims.undo()
+    report = compose(state, verdict, settings, os.uname().nodename)
     if may_react and (command.quarantines or command.restores) and state.finished and state.final:
         from ci_gpu.runner.reactions import Reactions
 

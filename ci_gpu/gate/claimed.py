@@ -17,6 +17,15 @@ def key(gpu: Gpu) -> str:
     return (gpu.uuid if vendor_of(gpu).masks_by_uuid else "") or gpu.file or gpu.address
 
 
+def keys(found: Assessment) -> set[str]:
+    return {key(status.gpu) for status in found.statuses}
+
+
+def sound_keys(found: Assessment) -> tuple[str, ...]:
+    """Gives those of the selected GPUs that a wait may bring."""
+    return tuple(key(status.gpu) for status in found.statuses if status.reason not in SICK)
+
+
 def with_claims(
     found: Assessment, every: tuple[Claim, ...], others: Sequence[Claim], ahead: Sequence[Claim]
 ) -> Assessment:
@@ -54,12 +63,12 @@ def _keeping(found: Assessment, kept: Collection[str]) -> Assessment:
     )
 
 
-def owners(found: Assessment) -> dict[str, list[str]]:
+def owners(found: Assessment, others: Sequence[Claim]) -> dict[str, list[str]]:
     """Gives the selected GPUs that are taken, by who has them."""
+    labels = {each: claim.tenant.label for claim in others for each in claim.gpus}
     by_owner: dict[str, list[str]] = {}
     for status in found.statuses:
-        if status.claim and status.claim.gpus:
-            by_owner.setdefault(status.claim.tenant.label, []).append(status.gpu.id)
-        elif status.crowding and status.holders:
-            by_owner.setdefault(f"pid {status.holders[0].process.pid}", []).append(status.gpu.id)
+        holder = f"pid {status.holders[0].process.pid}" if status.crowding and status.holders else ""
+        if owner := labels.get(key(status.gpu), holder):
+            by_owner.setdefault(owner, []).append(status.gpu.id)
     return by_owner

@@ -15,6 +15,11 @@ class Tenant(NamedTuple):
     system: str = ""
     job_id: str = ""
 
+    @property
+    def key(self) -> tuple[int, int]:
+        """Its process's, as in `Process.key`."""
+        return self.pid, self.started
+
     def is_same(self, other: Tenant) -> bool:
         return self[1:] == other[1:]
 

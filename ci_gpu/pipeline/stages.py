@@ -27,29 +27,31 @@ def _forensics(session: Session, assessment: Assessment) -> Assessment:
 
 
 def _verify(session: Session, assessment: Assessment) -> Assessment:
-    if session.settings.claim and session.state.claims:
-        assessment = session.state.claims.begin(assessment)
-    return verify(session, assessment)
+    if not session.settings.claim:
+        return verify(session, assessment)
+    from ci_gpu.pipeline.claiming import claim
+
+    return claim(session, assessment)
 
 
 def _preflight(session: Session, assessment: Assessment) -> Assessment:
-    assessment = _with_sound_claim(session, probe.probe(session, assessment))
+    assessment = _probe(session, assessment)
     if not _has_remedy(session):
         return assessment
     from ci_gpu.pipeline.remedy import remedy
 
     assessment, claims = remedy(session, assessment), session.state.claims
-    if session.settings.claim and claims and not claims.held and session.state.remedies:
-        assessment = _with_sound_claim(session, probe.probe(session, verify(session, assessment)))
+    if session.settings.claim and claims and not (claims.held or claims.refusal) and session.state.remedies:
+        assessment = _probe(session, _verify(session, assessment))  # a cured GPU may be the one that was missing
     return assessment
 
 
-def _with_sound_claim(session: Session, assessment: Assessment) -> Assessment:
-    """Claims other GPUs in place of one that fails the probe."""
-    claims = session.state.claims
-    while claims and claims.held and claims.is_new and not assessment.enough:
-        claims.give_up()
-        assessment = probe.probe(session, verify(session, session.scan()))
+def _probe(session: Session, assessment: Assessment) -> Assessment:
+    """A job that has just claimed a GPU that fails the probe claims again."""
+    assessment, claims = probe.probe(session, assessment), session.state.claims
+    while claims and claims.is_new and not assessment.enough:
+        claims.undo()
+        assessment = probe.probe(session, _verify(session, session.scan()))
     return assessment
 
 

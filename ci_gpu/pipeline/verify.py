@@ -21,35 +21,13 @@ COURTESY_TIMEOUT = 2.0  # for what we have ended, when the gate must fail anyway
 
 
 def verify(session: Session, assessment: Assessment) -> Assessment:
-    """A job that claims takes its GPUs here, as soon as enough are fit and free."""
-    settings = session.settings
-    claims = session.state.claims if settings.claim else None
-    wait = _Wait(session, assessment)
-    while True:
-        # A request that no wait could meet takes no place in the queue.
-        if claims:
-            may_queue = bool(settings.wait_busy and not settings.dry_run and wait.deadlines(assessment))
-            assessment = session.state.last = claims.take(assessment, may_queue)
-        if settings.dry_run or (claims and claims.refusal) or not (awaited := wait.deadlines(assessment)):
-            break
-        session.waiting(
-            claims.describe_wait(assessment) if claims and not claims.held else f"memory on GPU {', '.join(awaited)}"
-        )
-        now = time.monotonic()
-        pause = min(max((now - wait.began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
-        (claims.sleep if claims else time.sleep)(max(min(pause, max(awaited.values()) - now), 0))
-        assessment = kill(session, session.poll_gpus())  # a job that ends meanwhile may leave something behind
-        wait.progress.note(assessment)
-    if claims:
-        claims.leave_queue()
-    statuses = (each._replace(is_waited_out=False) for each in assessment.statuses)
-    assessment = session.state.last = session.with_run_state(assessment._replace(statuses=tuple(statuses)))
-    if not settings.dry_run:
-        wait.stranded.store(assessment)
-    return assessment
+    wait = Wait(session, assessment)
+    while not session.settings.dry_run and (awaited := wait.deadlines(assessment)):
+        assessment = wait.poll(awaited)
+    return wait.end(assessment)
 
 
-class _Wait:
+class Wait:
     """It knows which GPUs are still worth waiting for."""
 
     def __init__(self, session: Session, assessment: Assessment) -> None:
@@ -57,7 +35,35 @@ class _Wait:
         self.began, self.progress = time.monotonic(), _Progress(assessment)
         session.state.stops_waiting_busy = session.state.stops_waiting_busy or self.began + self._settings.wait_busy
         self.stranded = Stranded(session)
+        self.may_help = False  # whether the last `deadlines` may yet bring enough fit GPUs
         self._last_busy: dict[str, float] = {}
+
+    def poll(self, awaited: dict[str, float], what: str = "") -> Assessment:
+        """Pauses, and looks again. `what` is for the log, if more than memory is awaited."""
+        self._session.waiting(what or f"memory on GPU {', '.join(awaited)}")
+        now = time.monotonic()
+        pause = min(max((now - self.began) / 20, SHORTEST_PAUSE), LONGEST_PAUSE)
+        time.sleep(max(min(pause, max(awaited.values()) - now), 0))
+        return self._cleaned(self._session.poll_gpus())
+
+    def after_rest(self, before: Assessment) -> Assessment:
+        """Looks again after a long pause. What was busy `before` it may have been so until just now."""
+        self.deadlines(before)
+        self.progress.note(before)
+        return self._cleaned(self._session.scan())
+
+    def _cleaned(self, assessment: Assessment) -> Assessment:
+        assessment = kill(self._session, assessment)  # a job that ends meanwhile may leave something behind
+        self.progress.note(assessment)
+        return assessment
+
+    def end(self, assessment: Assessment) -> Assessment:
+        """Marks the GPUs whose wait ran out, and remembers them for the next run."""
+        statuses = tuple(each._replace(is_waited_out=False) for each in assessment.statuses)
+        assessment = self._session.state.last = self._session.with_run_state(assessment._replace(statuses=statuses))
+        if not self._settings.dry_run:
+            self.stranded.store(assessment)
+        return assessment
 
     def deadlines(self, assessment: Assessment) -> dict[str, float]:
         """Gives the end of the wait for each GPU that is awaited, and notes those whose wait has run out."""
@@ -73,8 +79,8 @@ class _Wait:
         state.waited_out = {gpu for gpu, end in draining.items() if now >= end}
         draining = {gpu: end for gpu, end in draining.items() if now < end}
         awaited = {gpu: max(busy.get(gpu, 0), draining.get(gpu, 0)) for gpu in {**busy, **draining}}
-        can_pass = len(assessment.fit) + len(awaited) >= assessment.needed
-        if not assessment.enough and (can_pass or not state.command.gates):
+        self.may_help = len(assessment.fit) < assessment.needed <= len(assessment.fit) + len(awaited)
+        if not assessment.enough and (self.may_help or not state.command.gates):
             return awaited
         return self._beyond_the_verdict(assessment, draining, now)
 

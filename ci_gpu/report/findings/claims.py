@@ -36,7 +36,7 @@ def findings(state: RunState, assessment: Assessment, names: Names, level: Level
         yield Finding(
             Code.CLAIM_REFUSED, "claim", level, f"No claim is made, since {claims.refusal}.", claims.refusal.remedy
         )
-    elif claims and claims.held:
+    elif claims and claims.held and assessment.enough:
         gpus = ",".join(status.gpu.id for status in assessment.fit)
         yield Finding(
             Code.CLAIMED, "claim", Level.OK, f"GPU {gpus} is claimed for {claims.held.tenant.label}, until that ends."

@@ -1,0 +1,64 @@
+"""Which of the host's claims still count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ci_gpu.claims import tenant
+from ci_gpu.model.claim import Claim
+from ci_gpu.model.process import TICKS, Process
+from ci_gpu.ownership.context import Context
+from ci_gpu.ownership.signs import SECOND_SCAN_AFTER
+
+
+class Living:
+    """`current` reads a process again, and gives None if it has ended."""
+
+    def __init__(self, current: Callable[[Process], Process | None]) -> None:
+        self._current = current
+        self._missing_since: dict[str, int] = {}
+
+    def is_in_doubt(self, claim: Claim) -> bool:
+        """Whether its job was missing from the last scan, and may only be between two stages."""
+        return claim.file in self._missing_since
+
+    def after_scan(self, claims: Sequence[Claim], context: Context) -> list[Claim]:
+        """A claim ends only once a scan has shown its job's end, and so whatever that job has left behind."""
+        return [each for each in claims if self._outlives_scan(each, context)]
+
+    def between_scans(self, claims: Sequence[Claim], context: Context) -> list[Claim]:
+        """Gives those that another scan would surely find living too."""
+        return [each for each in claims if self._has_processes(each) and self._has_the_same_jobs(each, context)]
+
+    def is_suspended(self, claim: Claim) -> bool:
+        """Whether its waiter was stopped, as by Ctrl-Z. It could not take its turn, so nobody waits behind it."""
+        waiter = None if claim.gpus else self._read(claim.waiter)
+        return bool(waiter and waiter.state == "T")
+
+    def _outlives_scan(self, claim: Claim, context: Context) -> bool:
+        if not claim.gpus:
+            return self._has_processes(claim)
+        if claim.tenant.pid:
+            scanned = context.table.by_pid.get(claim.tenant.pid)
+            was_there = bool(scanned and scanned.key == claim.tenant.key and scanned.state not in "ZX")
+            return was_there or self._has_processes(claim)
+        taken = context.table.taken
+        if claim.arrived * TICKS >= taken or tenant.possible_jobs(claim, context):
+            self._missing_since.pop(claim.file, None)
+            return True
+        return (
+            tenant.has_stages(claim) and taken - self._missing_since.setdefault(claim.file, taken) < SECOND_SCAN_AFTER
+        )
+
+    def _has_processes(self, claim: Claim) -> bool:
+        """Asks the kernel, since the last scan may be older than the claim."""
+        has_tenant = not claim.tenant.pid or self._read(claim.tenant.key)
+        return bool(has_tenant and (claim.gpus or self._read(claim.waiter)))
+
+    def _has_the_same_jobs(self, claim: Claim, context: Context) -> bool:
+        if claim.tenant.pid or not claim.gpus:
+            return True
+        return any(job.top and self._current(job.top) for job in tenant.possible_jobs(claim, context))
+
+    def _read(self, key: tuple[int, int]) -> Process | None:
+        return self._current(Process(key[0], 0, key[1], ""))
