@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ci_gpu.claims import tenant
-from ci_gpu.model.claim import Claim
+from ci_gpu.claims.tenant import has_stages, possible_jobs
+from ci_gpu.model.claim import Claim, Tenant
 from ci_gpu.model.process import TICKS, Process
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.signs import SECOND_SCAN_AFTER
@@ -30,6 +30,10 @@ class Living:
         """Gives those that another scan would surely find living too."""
         return [each for each in claims if self._has_processes(each) and self._has_the_same_jobs(each, context)]
 
+    def has_ended(self, tenant: Tenant) -> bool:
+        """Only a scan could say so of one that has no one process."""
+        return bool(tenant.pid) and not self._read(tenant.key)
+
     def is_suspended(self, claim: Claim) -> bool:
         """Whether its waiter was stopped, as by Ctrl-Z. It could not take its turn, so nobody waits behind it."""
         waiter = None if claim.gpus else self._read(claim.waiter)
@@ -43,22 +47,19 @@ class Living:
             was_there = bool(scanned and scanned.key == claim.tenant.key and scanned.state not in "ZX")
             return was_there or self._has_processes(claim)
         taken = context.table.taken
-        if claim.arrived * TICKS >= taken or tenant.possible_jobs(claim, context):
+        if claim.arrived * TICKS >= taken or possible_jobs(claim, context):
             self._missing_since.pop(claim.file, None)
             return True
-        return (
-            tenant.has_stages(claim) and taken - self._missing_since.setdefault(claim.file, taken) < SECOND_SCAN_AFTER
-        )
+        return has_stages(claim) and taken - self._missing_since.setdefault(claim.file, taken) < SECOND_SCAN_AFTER
 
     def _has_processes(self, claim: Claim) -> bool:
         """Asks the kernel, since the last scan may be older than the claim."""
-        has_tenant = not claim.tenant.pid or self._read(claim.tenant.key)
-        return bool(has_tenant and (claim.gpus or self._read(claim.waiter)))
+        return not self.has_ended(claim.tenant) and bool(claim.gpus or self._read(claim.waiter))
 
     def _has_the_same_jobs(self, claim: Claim, context: Context) -> bool:
         if claim.tenant.pid or not claim.gpus:
             return True
-        return any(job.top and self._current(job.top) for job in tenant.possible_jobs(claim, context))
+        return any(job.top and self._current(job.top) for job in possible_jobs(claim, context))
 
     def _read(self, key: tuple[int, int]) -> Process | None:
         return self._current(Process(key[0], 0, key[1], ""))

@@ -79,6 +79,8 @@ class _Claimant:
         request = Claim(ours, self._count, self._claims.arrived, masks=masks)
         wait = Wait(self._session, found)
         while True:
+            if self._claims.living.has_ended(ours):
+                raise RefusedError(f"{ours.label} has ended", "Claim from the job or the shell that does the work.")
             if found.enough and not self._claims.held:
                 found = self._take(request, found)
             if self._settings.dry_run or not (awaited := wait.deadlines(found)):
@@ -143,7 +145,7 @@ class _Claimant:
 
     def _is_blocked(self, found: Assessment) -> bool:
         """Whether a claim or an earlier waiter must go before we can be served, whatever happens on the GPUs."""
-        if not self._place:
+        if not self._place or self._claims.living.has_ended(self._place.tenant):
             return False
         self._claims.glance(found.ownership.context)
         in_the_way = (*self._claims.others(found.ownership.context), *self._claims.ahead())

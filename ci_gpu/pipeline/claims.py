@@ -24,7 +24,7 @@ class Claims:
 
     def __init__(self, session: Session) -> None:
         self._session, self._settings = session, session.settings
-        self._living = Living(partial(session.node.call, signals.current))
+        self.living = Living(partial(session.node.call, signals.current))
         self.arrived = time.clock_gettime(time.CLOCK_BOOTTIME)
         self.seen: tuple[Claim, ...] = ()  # in order of arrival
         self.too_new: list[str] = []  # the files that only a later release can read
@@ -36,7 +36,7 @@ class Claims:
 
     @property
     def awaits_second_scan(self) -> bool:
-        return any(map(self._living.is_in_doubt, self.seen))
+        return any(map(self.living.is_in_doubt, self.seen))
 
     def apply(self, found: Assessment) -> Assessment:
         """Reads the claims, and makes others' GPUs busy. Once we hold a claim, it sets aside all that are not ours."""
@@ -50,7 +50,7 @@ class Claims:
 
     def glance(self, context: Context) -> None:
         """Reads the claims without a new scan. It leaves out any that may have ended."""
-        self._see(self._living.between_scans(ledger.read().claims, context))
+        self._see(self.living.between_scans(ledger.read().claims, context))
 
     def own(self, context: Context) -> Claim | None:
         """Gives the claim under which we run."""
@@ -85,7 +85,7 @@ class Claims:
 
     def _read(self, context: Context) -> None:
         stored, self.too_new = ledger.read()
-        living = self._living.after_scan(stored, context)
+        living = self.living.after_scan(stored, context)
         if self._settings.keeps_state and self._session.state.command.ends_leftovers and not self._settings.dry_run:
             for claim in stored:
                 if claim not in living:
@@ -93,4 +93,4 @@ class Claims:
         self._see(living)
 
     def _see(self, claims: Sequence[Claim]) -> None:
-        self.seen = tuple(c for c in claims if c.file not in self._given_up and not self._living.is_suspended(c))
+        self.seen = tuple(c for c in claims if c.file not in self._given_up and not self.living.is_suspended(c))

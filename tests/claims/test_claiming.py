@@ -10,6 +10,7 @@ from tests.e2e.checks import NO_WAIT, alerts, assert_fit, assert_unfit
 from tests.e2e.test_remedies import COMMAND, FAILED, Smi, ran, sicken
 from tests.sim import ALICE, CHECKOUT, ROOT
 from tests.sim.cuda import Cuda, why_no_cuda
+from tests.sim.nvidia import GPU_IS_LOST
 
 MACHINES = {
     "nvidia": lambda node: node.nvidia(4),
@@ -85,13 +86,17 @@ def test_two_steps_of_one_job_that_ask_at_once_share_a_claim(node, gpus, new_job
 
 
 def test_it_cleans_first_and_passes_over_what_is_faulty_or_in_use(node, new_job):
-    faulty, used, touched, left_on = node.nvidia(4)
+    faulty, used, left_on = node.nvidia(3)
     sicken(faulty, how=FAILED)
-    people = [node.login().start("python3 a.py").use(used), node.login().start("python3 b.py").use(touched, 100)]
-    leftover = node.runner().leftover(left_on)
+    person, leftover = node.login().start("python3 a.py").use(used), node.runner().leftover(left_on)
     step = begin_claim(new_job(), 1)
-    assert (granted(step), leftover.alive, [each.alive for each in people]) == ("3", False, [True, True])
+    assert (granted(step), leftover.alive, person.alive) == ("2", False, True)
     assert "GPU 0" in alerts(step)
+
+
+def test_an_idle_gpu_comes_before_a_fit_one_that_someone_has_a_little_on(node, gpus, new_job):
+    node.login().start("python3 a.py").use(gpus[0], 100)
+    assert [claim(new_job(), 1) for _ in gpus] == ["1", "0"]
 
 
 def test_a_request_that_no_wait_could_meet_fails_at_once(node, gpus, new_job):
@@ -174,6 +179,13 @@ def test_another_jobs_idle_gpu_gets_no_reset_and_no_command_until_that_job_ends(
     theirs.exit()
     assert claim(new_job(uid=ROOT), 2, "--reset") == "0,1"
     assert len(smi.calls) == 1
+
+
+def test_a_claimed_gpu_that_no_longer_answers_is_still_its_jobs(node, gpus, new_job):
+    claim(new_job({CUDA: "0"}), 1)
+    gpus[0].fail(GPU_IS_LOST)
+    step = node.login(ROOT).tool(f"run {COMMAND} {NO_WAIT}")
+    assert (step.code, ran(step), "has claimed GPU 0" in step.log) == (1, None, True)
 
 
 def test_the_env_file_gives_a_shell_its_mask_and_is_emptied_by_a_failure(node, gpus):

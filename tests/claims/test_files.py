@@ -10,9 +10,9 @@ import pytest
 from ci_gpu.claims import ledger
 from ci_gpu.model.claim import Claim, Tenant
 from ci_gpu.state.shared import Entry
-from tests.claims.support import AT_ONCE, CUDA, SHARED, claim, denied, files, shown
+from tests.claims.support import AT_ONCE, CUDA, SHARED, begin_claim, claim, denied, files, shown
 from tests.e2e.checks import assert_fit
-from tests.sim import ALICE
+from tests.sim import ALICE, CI, until
 
 ODD = [None, True, -1, 0, 7, 1 << 31, 10**400, 0.5, -1e308, 1e308, float("nan"), "", "12", "\0", "\ud800", [], [[]], {}]
 
@@ -96,6 +96,14 @@ def test_a_lock_that_is_never_let_go_is_refused_and_holds_up_no_other_run(node, 
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert shown(node) == ["0"]
         assert f"has held {ledger.LOCK}" in denied(new_job(), 1)
+
+
+def test_jobs_that_have_seen_the_same_gpu_free_do_not_both_take_it(node, theirs, new_job):
+    with node.files(f"{SHARED}/{ledger.LOCK}").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        steps = [begin_claim(new_job(uid=uid), 1, AT_ONCE) for uid in (CI, ALICE)]
+        until(lambda: all("Waiting for the lock" in step.log for step in steps), "both to have scanned")
+    assert sorted(step.wait().code for step in steps) == [0, 1]
 
 
 def damaged(value, chance):

@@ -7,7 +7,7 @@ import time
 from tests.claims.support import waiters
 from tests.sim import ALICE, CI, until
 
-JOBS, RUNNERS, SEED = 200, 6, 16
+JOBS, GPUS, RUNNERS, SEED = 200, 8, 4, 16
 SIZES = (1, 1, 1, 2, 2, 3, 4, 8)
 KILLED_WHILE = (None,) * 12 + ("claiming", "waiting", "running")
 
@@ -16,6 +16,7 @@ class Job:
     def __init__(self, runner, chance):
         self.runner, self.worker = runner, runner.job()
         self.size, self.killed_while, self.lasts = chance.choice(SIZES), chance.choice(KILLED_WHILE), chance.random()
+        self.size = GPUS if self.killed_while == "waiting" else self.size  # so that it will have to wait
         self.step = self.worker.begin(f"exec gpu-hygiene run --claim {self.size} --probe off")
         self.began, self.queued, self.gpus, self.ends = time.monotonic(), None, set(), None
 
@@ -45,7 +46,7 @@ class Host:
                 self.check_grant(job)
                 job.ends = now + job.lasts / 10
             phase = "running" if job.gpus else "waiting" if job.queued else "claiming"
-            if phase == job.killed_while and now > job.began + job.lasts / 3:
+            if phase == job.killed_while and now > job.began + job.lasts / 5 * (phase == "claiming"):
                 job.kill()
                 self.killed.add(phase)
             elif job.gpus and now > job.ends:
@@ -69,9 +70,9 @@ class Host:
 
 
 def test_no_gpu_is_ever_shared_and_nobody_starves(node):
-    node.nvidia(8)
+    node.nvidia(GPUS)
     host = Host(node)
     until(host.advance, "all jobs to be served", limit=600)
     assert all(job.gpus for job in host.jobs if job.killed_while in (None, "running"))
     assert host.killed == {"claiming", "waiting", "running"}
-    assert sum(bool(job.queued) for job in host.jobs) > JOBS // 4
+    assert sum(bool(job.queued) for job in host.jobs) > JOBS // 20

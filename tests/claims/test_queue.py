@@ -65,7 +65,7 @@ def test_a_waiter_whose_job_is_killed_holds_nobody_up_and_takes_nothing(node, ho
     job.signal(signal.SIGKILL)
     assert granted(small) == "1"
     assert shown(node) == ["0", "1"]
-    assert big.process.ends_within(20)
+    until(lambda: "has ended" in big.log, "the orphan to give up")
 
 
 def test_a_wait_that_runs_out_fails_and_leaves_the_queue(node, holder, new_job):
