@@ -118,6 +118,8 @@ def read_links(card: Card) -> Links:
     """A board's switches join all its GPUs. Elsewhere each link ends at another card."""
     if card.has_switches():
         return Links(frozenset(["NVSwitch"]))
-    up = (link for link in range(read_nvlinks(card).total) if card.ask("nvmlDeviceGetNvLinkState", link))
+    links = card.take(read_nvlinks)
+    total = links.total if isinstance(links, NvLinks) and links.up else 0
+    up = (link for link in range(total) if card.ask("nvmlDeviceGetNvLinkState", link))
     ends = filter(None, (card.ask_if_known("nvmlDeviceGetNvLinkRemotePciInfo", link) for link in up))
     return Links(frozenset(f"{end.domain:04x}:{end.bus:02x}:{end.device:02x}.0" for end in ends))
