@@ -11,6 +11,7 @@ from ci_gpu.config.commands import IN_HOOK, Command
 from ci_gpu.config.credentials import WEBHOOK, Credentials
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import after_job
+from ci_gpu.model.findings import Status
 from ci_gpu.model.report import Report
 from ci_gpu.pipeline import record, stages
 from ci_gpu.pipeline.node import ThisHost
@@ -44,9 +45,10 @@ def check(
     with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
         state = stages.run(command, settings, jobs_environ, node, progress)
     export = partial(publish.export_mask, environ if exports_to_job else {}, settings.env_file)
-    report = compose(state, verdict_on(state, settings, jobs_environ, export), settings, os.uname().nodename)
-    if state.claims and not report.ok:
-        state.claims.give_up()
+    verdict = verdict_on(state, settings, jobs_environ, export)
+    if state.claims and verdict.status is Status.FAILED:
+        state.claims.undo()
+    report = compose(state, verdict, settings, os.uname().nodename)
     if command.ends_leftovers and not settings.no_history:
         record.record(state, report, environ)
     if may_react and (command.quarantines or command.restores) and state.finished and state.final:

@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
 
 from ci_gpu.state import private
 from ci_gpu.state.shared import take_lock
 from ci_gpu.util.files import read_bytes, replace_file
+from ci_gpu.util.tuples import NamedTuple
 
 FORMAT = 1
 LOCK_TIMEOUT = 3.0  # seconds; a message that comes twice is better than none

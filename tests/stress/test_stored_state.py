@@ -106,7 +106,7 @@ def test_a_newer_versions_note_is_ignored(tmp_path):
 
 
 @quick
-@given(files(note({"bus 0": {"bytes": 1 << 30, "waited_out": False}})))
+@given(files(note({"bus 0": {"bytes": 1 << 30, "watched": -1}})))
 def test_no_damage_says_that_other_memory_was_there(content):
     with TemporaryDirectory() as home:
         session = SimpleNamespace(environ=plant(home, "stranded", content), settings=SimpleNamespace(keeps_state=True))
