@@ -10,18 +10,22 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, cast
 
+from ci_gpu.claims import ledger
 from ci_gpu.host import proc
 from ci_gpu.host.clock import now
+from ci_gpu.model.claim import Claim, Tenant
 from ci_gpu.model.findings import Finding
 from ci_gpu.model.gpu import MIB, NVIDIA, DriverProcess, Gpu, Inventory
-from ci_gpu.model.process import Process, Registration, Visibility
+from ci_gpu.model.incident import LogLine
+from ci_gpu.model.process import TICKS, Process, Registration, Visibility
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.ownership.ci.github import LISTENER, WORKER
 from ci_gpu.pipeline.node import Probing, T, Waiting
 from ci_gpu.probe.attempt import START, Order, Outcome
 from ci_gpu.util.tuples import NamedTuple
+from ci_gpu.vendors import kernel_log
 from ci_gpu.vendors.checks import PASS, CheckResult
 from ci_gpu.vendors.nvidia import UVM_FILE, Nvidia
 
@@ -57,9 +61,10 @@ CAST = (  # in the order in which they start
     Part("python3 train.py --hf-token hf_keptOutOfEveryReport", 2, "gpu-1", 7001234, 0, 40038, "save"),
     Part("VLLM::EngineCore", None, "gpu-1", 0, 1, 72704, "ignore"),
     Part(f"{WORKER} spawnclient", 1, "gpu-2"),
-    Part("python3 -m pytest tests/gpu", 5, "gpu-2", 7001290, 3, 412),
+    Part("python3 -m pytest tests/gpu", 5, "gpu-2", 7001290, 3, 31412),
     Part(f"{WORKER} spawnclient", 0, "gpu-1"),
 )
+NEIGHBOURS_WORKER = 5
 US = Part("gpu-hygiene run", 7, "gpu-1", 7001301)
 
 
@@ -86,6 +91,7 @@ class DemoNode:
         self.problems: list[Finding] = []
         self._children: list[subprocess.Popen[bytes]] = []
         self._died: dict[int, float] = {}
+        self._kernel_log: list[LogLine] = []
         for part in CAST:
             command = [sys.executable, "-ISc", ACTOR, part.on_term]
             child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
@@ -93,6 +99,13 @@ class DemoNode:
             assert child.stdout
             child.stdout.readline()
             time.sleep(0.02)  # start times are counted in hundredths of a second
+        if worker := proc.basics(self._children[NEIGHBOURS_WORKER].pid):
+            neighbour, gpus = Tenant("run 7001290 on runner gpu-2", *worker.key), self.sample(None).gpus[2:]
+            ledger.write(Claim(neighbour, len(gpus), now() / TICKS, tuple(gpu.uuid for gpu in gpus)))
+
+    def fault_in_the_job(self) -> None:
+        line = f"NVRM: Xid (PCI:{self._gpu(1).address[:-2]}): 31, pid=4242, name=pytest, MMU Fault"
+        self._kernel_log.append(LogLine(time.monotonic(), line))
 
     def observe(self, wanted: Collection[int], waiting: Waiting) -> tuple[Inventory, ProcessTable]:
         alive = [(part, child.pid) for part, child in zip(CAST, self._children) if child.poll() is None]
@@ -100,7 +113,8 @@ class DemoNode:
         return self.sample(waiting), ProcessTable(processes, os.getpid(), now(), Visibility())
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
+        answer: Any = (self._kernel_log, True) if function is kernel_log.lines_since else function(*arguments)
+        return cast(T, answer)
 
     def sample(self, waiting: Waiting | None) -> Inventory:
         return Inventory(tuple(self._gpu(number) for number in range(4)))

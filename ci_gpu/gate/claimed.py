@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.fitness import GpuStatus
+from ci_gpu.gate.holders import ContainerHolder, Holder
 from ci_gpu.model.claim import Claim
 from ci_gpu.model.findings import SICK, Reason
 from ci_gpu.model.gpu import Gpu
+from ci_gpu.ownership.evidence import Kind
 from ci_gpu.vendors import vendor_of
 
 
@@ -41,6 +43,25 @@ def with_claims(
 
     theirs = {gpu.id: held[key(gpu)].tenant.label for gpu in found.inventory.gpus if key(gpu) in held}
     return found._replace(statuses=tuple(map(judged, found.statuses)), claims=every, claimed_by=theirs)
+
+
+def sparing(found: Assessment) -> Assessment:
+    """Work on another's claimed GPU is wanted, so even --scope all ends only the leftovers there."""
+
+    def is_claimed(holder: Holder | ContainerHolder, gpus: Iterable[str]) -> bool:
+        return holder.judgement.kind is not Kind.LEFTOVER and not found.claimed_by.keys().isdisjoint(gpus)
+
+    containers = [each for each in found.container_targets if is_claimed(each, each.gpus)]
+    roots = [each.process for each in found.targets if is_claimed(each, each.use.sizes)]
+    roots += [process for each in containers for process in found.table.inside(each.container)]
+    spared = {process.pid for process in found.table.tree(roots)}
+    spared |= {
+        above.pid for root in roots for above in found.table.lineage(root)
+    }  # its launcher's end would be its own
+    return found._replace(
+        targets=tuple(each for each in found.targets if each.process.pid not in spared),
+        container_targets=tuple(each for each in found.container_targets if each not in containers),
+    )
 
 
 def only(found: Assessment, keys: Collection[str], count: int) -> Assessment:

@@ -43,7 +43,7 @@ class Claims:
         context, count = found.ownership.context, self._settings.claim
         if context.table.visibility.complete:
             self._read(context)
-        found = claimed.with_claims(found, self.seen, self.others(context), self.ahead())
+        found = claimed.sparing(claimed.with_claims(found, self.seen, self.others(context), self.ahead()))
         if count == 0:
             return claimed.without_busy(found)
         return claimed.only(found, self.held.gpus, count) if self.held and count else found

@@ -129,7 +129,8 @@ class Session:
 
     def _with_claims(self, found: Assessment) -> Assessment:
         state = self.state
-        if not state.claims and (self.settings.claim is not None or (self.node.is_real and has_claims())):
+        may_have_claims = self.node.is_real or self.settings.keeps_state
+        if not state.claims and (self.settings.claim is not None or (may_have_claims and has_claims())):
             from ci_gpu.pipeline.claims import Claims
 
             state.claims = Claims(self)

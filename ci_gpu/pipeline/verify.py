@@ -11,12 +11,11 @@ from ci_gpu.model.findings import Reason
 from ci_gpu.model.process import Process
 from ci_gpu.pipeline.kill import kill
 from ci_gpu.pipeline.session import Session
-from ci_gpu.pipeline.stranded import Stranded
+from ci_gpu.pipeline.stranded import QUIET_TIMEOUT, Stranded
 
 # No driver announces freed memory, so we ask: at once, then at a twentieth of the time waited so far.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.5
 STUCK_TIMEOUT = 10.0  # seconds for a process that was in state D before we came, and has not run since
-QUIET_TIMEOUT = 15.0  # seconds in which no memory comes back and nothing is exiting
 COURTESY_TIMEOUT = 2.0  # for what we have ended, when the gate must fail anyway, so that the report blames no more
 
 

@@ -116,6 +116,17 @@ class SharedFolder:
         return name
 
 
+@contextmanager
+def moved_to(folder: str) -> Iterator[None]:
+    """Keeps the demo's claims away from the host's."""
+    global FOLDER
+    real, FOLDER = FOLDER, folder
+    try:
+        yield
+    finally:
+        FOLDER = real
+
+
 def has_claims() -> bool:
     with suppress(NotSharedError), closing(SharedFolder(create=False)) as folder:
         return bool(folder.names(CLAIMS))

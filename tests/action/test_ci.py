@@ -16,7 +16,7 @@ SHELL_SCRIPTS = [
 ]
 LINTERS = {
     "actionlint": sorted(ROOT.glob(".github/workflows/*.yml")),
-    "shellcheck": [path for path in SHELL_SCRIPTS if path.suffix != ".py"],
+    "shellcheck": [path for path in SHELL_SCRIPTS if path.is_file() and path.suffix != ".py"],
     "zizmor": ["--offline", "action.yml", ".github"],
 }
 

@@ -206,3 +206,11 @@ subprocess.run("gpu-hygiene status --json $OUT/report.json", shell=True)
     assert "alice's python" in report(step)["claims"][0]["job"]
     assert gpus[0].uuid in (step.out / "env").read_text()
     assert shown(node) == []
+
+
+def test_scope_all_spares_a_persons_work_on_a_gpu_that_they_have_claimed(node):
+    gpus, shell = node.nvidia(2), node.login()
+    assert claim(shell, 1) == "0"
+    claimed, unclaimed = shell.start("python3 thesis.py").use(gpus[0]), node.login().start("python3 x.py").use(gpus[1])
+    step = node.runner("root", uid=0).job().tool("run --scope all --min-gpus 1")
+    assert (claimed.alive, unclaimed.alive, step.outputs["clean-gpus"]) == (True, False, "1")

@@ -61,7 +61,12 @@ def essence(report):
 def assert_replays(node, path):
     original = replay(node, path)
     again = record(node, env=original["masks"])[1]
-    assert essence(again) == essence(original)
+    expected, found = essence(original), essence(again)
+    for then, now in zip(expected["gpus"], found["gpus"]):
+        # A later release may take readings of which the file knows nothing, and the log's clock has moved on.
+        then["readings"] = {name: each for name, each in then["readings"].items() if name != "log-mark"}
+        now["readings"] = {name: now["readings"].get(name) for name in then["readings"]}
+    assert found == expected
 
 
 def healthy(node):

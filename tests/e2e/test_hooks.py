@@ -211,13 +211,13 @@ def test_the_completed_hook_neither_waits_for_a_neighbour_nor_fails(node, gpu, r
     step = hooks.call(job, COMPLETED)
     assert (step.code, theirs.alive, "FAILED" in step.log) == (0, True, False)
     assert step.annotations("warning") == []
-    assert re.fullmatch(r"✅ GPU hygiene: clean\. Other work is using 1 GPU\. .*\n", step.summary)
+    assert re.fullmatch(r"✅ GPU hygiene: clean\. No fault .* Other work is using 1 GPU\. .*\n", step.summary)
 
 
 def test_memory_that_nobody_owns_is_a_failure_after_a_job(node, gpu, runner):
     gpu.leak()
     node.login()  # its descriptors are closed to us, so the GPU is only `busy`
-    assert "FAILED" in runner.job().tool("clean --after-job --release-timeout 0").log
+    assert runner.job().tool("clean --after-job --release-timeout 0").outputs["status"] == "failed"
 
 
 def test_a_leak_that_is_still_there_after_the_job_is_a_failure(gpu, runner, hooks):

@@ -7,11 +7,13 @@ import textwrap
 
 import pytest
 
+from tests.sim import CHECKOUT
+
 
 def python(job, program, **how):
     """Runs a program that has imported ci_gpu, and gives its step."""
     source = "import ci_gpu\n" + textwrap.dedent(program)
-    step = job.step(shlex.join([sys.executable, "-c", source]), **how)
+    step = job.step(shlex.join([sys.executable, "-c", source]), env={"PYTHONPATH": str(CHECKOUT)}, **how)
     assert step.code == 0, step.log
     return step
 

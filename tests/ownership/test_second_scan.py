@@ -20,7 +20,9 @@ def scan(host, monkeypatch):
         found = host.assessment()
         return found.inventory, found.table
 
-    session = Session(SimpleNamespace(observe=observe), Settings(), {}, lambda _: None, RunState(RUN, False, []))
+    session = Session(
+        SimpleNamespace(is_real=False, observe=observe), Settings(), {}, lambda _: None, RunState(RUN, False, [])
+    )
 
     def scan(meanwhile=lambda: None):
         monkeypatch.setattr(time, "sleep", lambda seconds: (host.tick(round(seconds * TICKS)), meanwhile()))

@@ -26,7 +26,10 @@ print([gpu.fit for gpu in ci_gpu.preflight(probe="full").gpus])"""
 
 @pytest.mark.skipif(bool(why_no_fleet()), reason=str(why_no_fleet()))
 def test_a_fleets_hosts_are_probed(node, cuda, job):
-    fleet(node, {f"gpu{n}": f"SetEnv CUDA_VISIBLE_DEVICES={n}" for n in range(2)})
+    addresses = fleet(node, {f"gpu{n}": f"SetEnv CUDA_VISIBLE_DEVICES={n}" for n in range(2)})
+    # Each host's own GPU has the UUID that the stand-in CUDA knows, and no UUID is on both.
+    for host, uuid in (("gpu0", "GPU-00000000"), ("gpu1", cuda.gpus[1].uuid)):
+        cuda.gpus[1].answer(f"DeviceGetUUID@{addresses[host]}", uuid)
     cuda.plant("idle-kernel", cuda.gpus[1])
     assert_unfit(step := job.tool("preflight gpu0 gpu1 --probe deep --json $OUT/report.json"), "hardware")
     assert step.outputs["clean-hosts"] == "gpu0"

@@ -14,7 +14,8 @@ def test_the_demo_ends_leftovers_spares_the_neighbour_and_heeds_no_variable(tmp_
         timeout=60,
     )
     assert done.returncode == 0
-    assert "4 of 4 GPUs are fit. Ended 3 processes" in done.stdout
+    for words in ("Claimed GPU 0,1. Ended 3 processes", "wrote a pattern", "APPLICATION FAULT", "On GPU 1, Xid 31"):
+        assert words in done.stdout
     assert done.stdout.endswith("Still running: python3 -m pytest tests/gpu (run 7001290).\n")
     assert "hf_kept" not in done.stdout
     assert not outputs.exists()
