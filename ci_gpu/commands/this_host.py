@@ -42,6 +42,7 @@ def check(
     may_react = settings.quarantine_label or secrets.has(WEBHOOK, settings.webhook_file)
     has_reaction = may_react or settings.has_remedy or settings.fails_only_on_lasting_fault
     settings = settings.replacing(keeps_state=True, has_reaction=command.quarantines and has_reaction)
+    publish.import_formats(settings, environ)  # while the driver is being asked
     with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
         state = stages.run(command, settings, jobs_environ, node, progress)
     export = partial(publish.export_mask, environ if exports_to_job else {}, settings.env_file)

@@ -234,8 +234,8 @@ class _Probe:
 
 
 def _may_have_our_memory(status: GpuStatus, assessment: Assessment) -> bool:
-    """It was fit and idle before the probe. If it no longer is, either somebody has come or the driver lags."""
+    """It was fit and idle before the probe. If it no longer is, either the driver lists somebody new, or it lags."""
     users = (each for each in assessment.holders if status.gpu.id in each.use.sizes and not each.process.dying)
-    if status.fault or any(each.use.computes and not each.use.only_draws for each in users):
+    if status.fault or any(each.use.listed and not each.use.only_draws for each in users):
         return False
     return bool(status.crowding) or not is_idle(status.gpu, assessment)

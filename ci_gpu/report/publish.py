@@ -19,6 +19,13 @@ from ci_gpu.util.deadline import gather
 TIMEOUT = 5.0  # seconds, for a dead network mount
 
 
+def import_formats(settings: Settings, environ: Mapping[str, str]) -> None:
+    """Imports the formats that `publish` will need, for a caller that has time to spare now."""
+    wanted = {"junit": settings.junit, "json_file": settings.json, "summary": github.is_active(environ)}
+    for module in filter(wanted.get, wanted):
+        importlib.import_module(f"ci_gpu.report.formats.{module}")
+
+
 def export_mask(environ: Mapping[str, str], env_file: str, masks: Mapping[str, str]) -> str:
     """Gives a GitHub job's later steps, and --env-file, these variables. Says what went wrong, if anything."""
     import shlex

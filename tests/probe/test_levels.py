@@ -164,3 +164,10 @@ def test_hip_is_found_in_rocms_folder(node, kits, job):
     hip = Hip(node, path="/opt/rocm/lib/libamdhip64.so.6")
     assert_quietly_fit(job.tool(FULL))
     assert hip.contexts == set(gpus)
+
+
+def test_a_process_that_only_has_the_gpus_open_does_not_cut_the_wait_for_the_probes_memory_short(cuda, job):
+    cuda.linger = 0.3
+    job.start("python3 conftest.py").open(*cuda.gpus[0].device_files)
+    step = job.tool("preflight --probe full")
+    assert (step.code, cuda.contexts) == (0, set(cuda.gpus))
