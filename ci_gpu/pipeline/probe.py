@@ -194,10 +194,12 @@ class _Probe:
         deadline = min(time.monotonic() + MEMORY_TIMEOUT, max(self._deadline, time.monotonic() + LEAST_MEMORY_TIMEOUT))
         while self._with_context:
             now = self._assessment = self._session.scan()
-            self._with_context &= {each.gpu.id for each in now.statuses if _may_have_our_memory(each, now)}
-            if time.monotonic() > deadline:
+            is_back = not any(
+                _may_have_our_memory(each, now) for each in now.statuses if each.gpu.id in self._with_context
+            )
+            if is_back or time.monotonic() > deadline:
                 self._with_context.clear()
-            elif self._with_context:
+            else:
                 self._session.waiting("the probe's memory to come back")
                 time.sleep(0.02)
 

@@ -124,7 +124,8 @@ class _Progress:
         )
         for status in assessment.statuses:
             has_fallen = status.counted < counted.get(status.gpu.id, math.inf)
-            if has_fallen or is_exiting or not status.draining or any(h.process.dying for h in status.holders):
+            is_leaving = any(each.process.dying and not each.process.stuck for each in status.holders)
+            if has_fallen or is_exiting or is_leaving or not status.draining:
                 self._times[status.gpu.id] = time.monotonic()
 
     def last_seen(self, gpu: str) -> float:

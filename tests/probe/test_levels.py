@@ -169,5 +169,5 @@ def test_hip_is_found_in_rocms_folder(node, kits, job):
 def test_a_process_that_only_has_the_gpus_open_does_not_cut_the_wait_for_the_probes_memory_short(cuda, job):
     cuda.linger = 0.3
     job.start("python3 conftest.py").open(*cuda.gpus[0].device_files)
-    step = job.tool("preflight --probe full")
-    assert (step.code, cuda.contexts) == (0, set(cuda.gpus))
+    step = job.tool("preflight --probe full --devices 0")
+    assert (step.code, cuda.contexts) == (0, {cuda.gpus[0]})

@@ -9,7 +9,7 @@ from ci_gpu.config.commands import RUN
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import lasting
 from ci_gpu.model.findings import Fault, Reason
-from ci_gpu.model.gpu import MIB, NVIDIA, Gpu, Inventory
+from ci_gpu.model.gpu import MIB, NVIDIA, DriverProcess, Gpu, Inventory
 from ci_gpu.model.process import Process, Visibility
 from ci_gpu.model.process_table import ProcessTable
 from ci_gpu.pipeline import stages
@@ -21,9 +21,11 @@ def seconds_waited(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
 
-    def run(used_mib=lambda _: 30_000, others=lambda _: (), complete=True, beside=(), **options):
+    def run(used_mib=lambda _: 30_000, others=lambda _: (), complete=True, beside=(), listed=(), **options):
         def sample(_):
-            return Inventory((Gpu(NVIDIA, 0, file="/dev/nvidia0", used=used_mib(now[0]) * MIB), *beside))
+            return Inventory(
+                (Gpu(NVIDIA, 0, file="/dev/nvidia0", used=used_mib(now[0]) * MIB, driver_processes=listed), *beside)
+            )
 
         def observe(*_):
             return sample(None), ProcessTable([Process(1, 0, 0, "init"), *others(now[0])], 1, 9, Visibility(complete))
@@ -75,3 +77,10 @@ LOST, FIT = Gpu(NVIDIA, 1, fault=Fault("lost", "", Reason.HARDWARE)), Gpu(NVIDIA
 )
 def test_it_waits_only_if_that_matters_and_only_then_is_the_fault_lasting(seconds_waited, how, seconds, lasts):
     assert (seconds_waited(**how), "0" in seconds_waited.lasting) == (seconds, lasts)
+
+
+def test_a_holder_that_our_signal_left_stuck_is_not_exiting(seconds_waited):
+    def others(now):
+        return [Process(2, 1, 1, "python3", "D", dying=now > 0, devices=frozenset(["/dev/nvidia0"]))]
+
+    assert seconds_waited(others=others, listed=[DriverProcess(2, 30_000 * MIB)], wait_busy=0.1) == 15
