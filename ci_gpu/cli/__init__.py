@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -11,13 +10,13 @@ from typing import Any, NoReturn
 from ci_gpu.config import credentials
 from ci_gpu.config.commands import COMMANDS, Command
 from ci_gpu.util.errors import CANCELLED_EXIT_STATUS, UsageError
+from ci_gpu.util.garbage import collect_rarely
 
 WRONG_USAGE = 2
-OBJECTS_BETWEEN_COLLECTIONS = 200_000  # A clean run makes fewer, and so never stops to look for cycles.
 
 
 def main() -> NoReturn:
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    collect_rarely()
     try:
         credentials.hide()
         status = _invoke(sys.argv[1:])

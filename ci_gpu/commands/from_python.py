@@ -12,6 +12,7 @@ from ci_gpu.config.options import as_text, load, options_of
 from ci_gpu.config.settings import Settings
 from ci_gpu.model.report import Report
 from ci_gpu.util.errors import UsageError
+from ci_gpu.util.garbage import collect_rarely
 from ci_gpu.util.worker import call_in_new_python
 
 
@@ -28,14 +29,17 @@ def check(command: str, options: Mapping[str, object]) -> Report:
 
 
 def _check_here(command: str, given: Mapping[str, str]) -> Report:
+    collect_rarely()
     from ci_gpu.commands import check as checking
     from ci_gpu.config import credentials
     from ci_gpu.config.commands import COMMANDS
-    from ci_gpu.report.publish import Writer
 
     credentials.hide()
     checking.refuse_empty_hosts(None, given.get("hosts"), given.get("hosts_file"))
     settings = load(Settings, given, os.environ)
-    writer = Writer(checking.check(COMMANDS[command], settings, os.environ, exports_to_job=False))
+    report = checking.check(COMMANDS[command], settings, os.environ, exports_to_job=False)
+    from ci_gpu.report.publish import Writer  # not before the check, which starts the driver's query early
+
+    writer = Writer(report)
     writer.save_files(settings)
     return writer.report
