@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.hooks import Hooks
 from tests.sim.engines import Docker, Podman
 from tests.sim.sudo import set_sudoers, why_no_sudo
+from tests.sim.web import Web
 
 pytest.register_assert_rewrite("tests.e2e.checks")
 
@@ -24,6 +25,13 @@ def gpu(node):
 @pytest.fixture
 def runner(node):
     return node.runner()
+
+
+@pytest.fixture
+def web(node):
+    web = Web(node)
+    yield web
+    web.close()
 
 
 def _started(engine, node):

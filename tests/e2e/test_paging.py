@@ -9,14 +9,7 @@ from tests.e2e.checks import NO_WAIT, assert_fit, assert_unfit
 from tests.e2e.test_burn import WORKER
 from tests.e2e.test_limits import USER, limited
 from tests.sim import CI, ROOT, until
-from tests.sim.web import HOOK_PATH, Web
-
-
-@pytest.fixture
-def web(node):
-    web = Web(node)
-    yield web
-    web.close()
+from tests.sim.web import HOOK_PATH
 
 
 @pytest.fixture

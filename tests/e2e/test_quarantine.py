@@ -5,16 +5,9 @@ import pytest
 from tests.e2e.checks import NO_WAIT, REPORTS, alerts, assert_fit, assert_unfit
 from tests.sim import ROOT
 from tests.sim.nvidia import DRIVER_NOT_LOADED
-from tests.sim.web import HOOK_PATH, SILENCE, TOKEN, Web
+from tests.sim.web import HOOK_PATH, SILENCE, TOKEN
 
 RUN = f"run {NO_WAIT} {REPORTS} --quarantine-label gpu/h100"
-
-
-@pytest.fixture
-def web(node):
-    web = Web(node)
-    yield web
-    web.close()
 
 
 @pytest.fixture
