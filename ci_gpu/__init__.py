@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ci_gpu.model.report import Report
 
 __all__ = ["Report", "clean", "preflight", "run", "status"]
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 
 def run(**options: object) -> Report:
