@@ -33,5 +33,5 @@ with tempfile.TemporaryDirectory() as folder:
     body = subprocess.check_output(["cmark-gfm", "--unsafe", "--extension", "table"], input=summary, encoding="utf-8")
     Path(folder, "page.html").write_text(f"<!doctype html><meta charset=utf-8><style>{STYLE}</style>{body}", "utf-8")
     browser = ["chromium", "--headless", "--no-sandbox", "--hide-scrollbars", f"--user-data-dir={folder}"]
-    picture = [f"--screenshot={CHECKOUT}/docs/summary.png", "--window-size=1200,600"]
+    picture = [f"--screenshot={CHECKOUT}/docs/summary.png", "--window-size=1200,620"]
     subprocess.run([*browser, *picture, f"file://{folder}/page.html"], check=True, capture_output=True)

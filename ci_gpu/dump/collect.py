@@ -79,7 +79,8 @@ class _Reader:
     def _spy(self) -> None:
         program = py_spy.find()
         while True:
-            record = self._records[place := self._for_py_spy.get()]
+            place = self._for_py_spy.get()
+            record = self._records[place]
             found = py_spy.stacks(program, record.process.pid, record.detail) if program else Missing.NO_PY_SPY
             if isinstance(found, Missing):
                 self._tell(place, missing=found)

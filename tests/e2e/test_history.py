@@ -10,7 +10,7 @@ from tests.e2e.hooks import COMPLETED, STARTED
 from tests.e2e.test_health import log, xid
 from tests.e2e.test_python_api import python
 from tests.e2e.test_remedies import Smi, sicken
-from tests.sim import CHECKOUT, CI, HOSTNAME, ROOT
+from tests.sim import CI, HOSTNAME, ROOT
 from tests.sim.fleet import fleet, why_no_fleet
 from tests.sim.nvidia import DRIVER_NOT_LOADED, GPU_IS_LOST
 
@@ -89,7 +89,7 @@ def test_only_run_and_clean_are_recorded_and_only_leftovers_that_they_ended(node
     one_job(runner, "clean --dry-run")
     assert history(operator).found["workflows"] == []
     persons = node.login(CI).start("python3 thesis.py").use(gpu)
-    python(runner.job(), "ci_gpu.clean(scope='all')", env={"PYTHONPATH": str(CHECKOUT)})
+    python(runner.job(), "ci_gpu.clean(scope='all')")
     found = history(operator).found
     assert (persons.alive, found["total"]["runs"], [each["processes"] for each in found["workflows"]]) == (
         False,
