@@ -15,7 +15,8 @@ from ci_gpu.ownership.known_programs import GPU_DAEMONS, MPS_DAEMON
 def is_idle(gpu: Gpu, assessment: Assessment) -> bool:
     """Says whether it has no compute context and no unexplained memory. A desktop may draw on it."""
     uses = [use for use in assessment.usage.uses.values() if gpu.id in use.sizes]
-    if any(use.computes and not use.only_draws for use in uses) or not all(p.only_draws for p in gpu.driver_processes):
+    listed = [each for each in gpu.driver_processes if each.pid not in assessment.usage.gone]
+    if any(use.computes and not use.only_draws for use in uses) or not all(each.only_draws for each in listed):
         return False
     drawn = sum(use.sizes[gpu.id] or 0 for use in uses)
     return gpu.used is not None and gpu.used - gpu.system_share - drawn <= IDLE_BYTES

@@ -30,6 +30,7 @@ class Usage(NamedTuple):
 
     uses: Mapping[int, Use]  # by PID
     unowned: Mapping[str, tuple[DriverProcess, ...]]  # by GPU id
+    gone: frozenset[int] = frozenset()  # PIDs that this run has ended, which the driver may list a moment longer
 
 
 def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple[int, int]]) -> Usage:
@@ -70,6 +71,7 @@ def attribute(inventory: Inventory, table: ProcessTable, ended: Collection[tuple
     return Usage(
         {pid: use for pid, use in uses.items() if use.sizes or use.vague},
         {each: tuple(driver_processes) for each, driver_processes in unowned.items()},
+        frozenset(pid for pid, _ in ended if pid not in table.by_pid),
     )
 
 

@@ -37,6 +37,13 @@ def test_auto_goes_on_to_full_where_a_job_ended_something(cuda, runner):
     assert "probe on GPU 1: CUDA wrote a pattern" in step.log
 
 
+def test_a_gpu_is_probed_while_the_driver_still_lists_what_was_ended(cuda, runner, monkeypatch):
+    left = runner.leftover(cuda.gpus[1])
+    monkeypatch.setattr(cuda.gpus[1], "_list", lambda *_: None)
+    assert_ended(runner.job().tool("run"), left)
+    assert cuda.contexts == {cuda.gpus[1]}
+
+
 def test_a_timer_makes_a_context_only_when_asked(node, cuda, runner):
     left, timer = runner.leftover(cuda.gpus[1]), node.service("timer", uid=ROOT)
     assert (timer.tool("run").code, left.alive, cuda.contexts) == (0, False, set())
