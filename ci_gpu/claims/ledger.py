@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from ci_gpu.host.clock import boot_id
-from ci_gpu.model.claim import Claim, Tenant
+from ci_gpu.model.claim import NO_RUN, Claim, Tenant
 from ci_gpu.state.shared import CLAIMS, Entry, NotSharedError, SharedFolder
 from ci_gpu.util.tuples import NamedTuple
 
@@ -57,7 +57,7 @@ def parse(name: str, entry: Entry) -> Claim | None:
             file=name,
             owner=entry.owner,
         )
-        if 0 <= claim.arrived < 1 << 32 and (tenant.pid or tenant.job_id):
+        if 0 <= claim.arrived < 1 << 32 and (tenant.pid or tenant.job_id) and (claim.gpus or claim.waiter != NO_RUN):
             return claim
     return None
 
@@ -107,5 +107,6 @@ def locked(waiting: Callable[[], None]) -> Iterator[None]:
     """Keeps every other run from taking GPUs. Raises NotSharedError."""
     with closing(SharedFolder(create=True)) as folder, folder.lock(LOCK, LOCK_TIMEOUT, waiting) as is_ours:
         if not is_ours:
-            raise NotSharedError(f"another process has held {LOCK} for {LOCK_TIMEOUT:g} s")
+            remedy = "Find that process with `lslocks`, and resume or end it."
+            raise NotSharedError(f"another process has held {LOCK} for {LOCK_TIMEOUT:g} s", remedy)
         yield

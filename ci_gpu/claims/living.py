@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ci_gpu.claims.tenant import has_stages, possible_jobs
-from ci_gpu.model.claim import Claim, Tenant
+from ci_gpu.model.claim import NO_RUN, Claim, Tenant
 from ci_gpu.model.process import TICKS, Process
 from ci_gpu.ownership.context import Context
 from ci_gpu.ownership.signs import SECOND_SCAN_AFTER
@@ -34,6 +34,10 @@ class Living:
         """Only a scan could say so of one that has no one process."""
         return bool(tenant.pid) and not self._read(tenant.key)
 
+    def is_abandoned(self, claim: Claim) -> bool:
+        """Whether the run that was making it has ended without confirming it, as when it is killed."""
+        return claim.waiter != NO_RUN and not self._read(claim.waiter)
+
     def is_suspended(self, claim: Claim) -> bool:
         """Whether its waiter was stopped, as by Ctrl-Z. It could not take its turn, so nobody waits behind it."""
         waiter = None if claim.gpus else self._read(claim.waiter)
@@ -54,7 +58,7 @@ class Living:
 
     def _has_processes(self, claim: Claim) -> bool:
         """Asks the kernel, since the last scan may be older than the claim."""
-        return not self.has_ended(claim.tenant) and bool(claim.gpus or self._read(claim.waiter))
+        return not (self.has_ended(claim.tenant) or self.is_abandoned(claim))
 
     def _has_the_same_jobs(self, claim: Claim, context: Context) -> bool:
         if claim.tenant.pid or not claim.gpus:

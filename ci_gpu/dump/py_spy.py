@@ -46,7 +46,7 @@ def stacks(program: str, pid: int, detail: Detail) -> tuple[PythonThread, ...] |
             listed = sorted(json.loads(done.stdout), key=lambda each: each["thread_name"] == "MainThread")
             if found := tuple(_thread(each, detail) for each in reversed(listed)):
                 return found
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
             continue
     return Missing.FAILED
 

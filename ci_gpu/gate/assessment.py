@@ -47,6 +47,11 @@ class Assessment(NamedTuple):
     set_aside: tuple[GpuStatus, ...] = ()  # selected, but no concern of a job that claims
 
     @property
+    def selected(self) -> tuple[GpuStatus, ...]:
+        """Those of all the GPUs in selection, whatever has been claimed."""
+        return (*self.statuses, *self.set_aside)
+
+    @property
     def fit(self) -> list[GpuStatus]:
         return [status for status in self.statuses if status.fit]
 

@@ -35,13 +35,14 @@ def compare(expectation: Expectation, assessment: Assessment, disk: Disk | Unrea
     if subject == DISK_FREE:
         is_met = isinstance(disk, Disk) and _COMPARE[sign](disk.free, disk_bytes(value, disk.total))
         return Comparison(expectation, is_met, disk)
-    listed = [status.gpu for status in assessment.statuses if not status.gpu.on_bus_only]
+    listed = [status.gpu for status in assessment.selected if not status.gpu.on_bus_only]
     if not listed and assessment.inventory.fault:
         return Comparison(expectation, False, Unread("the driver does not list its GPUs"))
     if subject == GPUS:
         return Comparison(expectation, _COMPARE[sign](len(listed), int(value)), len(listed))
-    # The job does not get the GPUs that --min-gpus drops, and a lost one may not even have a name.
-    return _of_each_gpu(expectation, [status.gpu for status in assessment.fit] if assessment.enough else listed)
+    # The job does not get the GPUs that --min-gpus or --claim drops, and a lost one may not even have a name.
+    given = [status.gpu for status in assessment.fit] if assessment.enough else []
+    return _of_each_gpu(expectation, given or listed)  # --claim 0 passes with none
 
 
 def _of_each_gpu(expectation: Expectation, gpus: Sequence[Gpu]) -> Comparison:

@@ -25,7 +25,7 @@ def declared(message: str, names: Collection[str]) -> dict[str, str]:
     try:
         for block in field(message, "environmentVariables") if has_field(message, "environmentVariables") else ():
             found.update(_pairs(block, names))  # the workflow's comes first, and the job's overrides it
-    except (AttributeError, LookupError, TypeError):
+    except (AttributeError, LookupError, OverflowError, TypeError):
         raise ValueError("the workflow's `env:` cannot be read from the runner's log") from None
     if unknown := [name for name, value in found.items() if value is None]:
         raise ValueError(f"the workflow sets {unknown[0]} to an expression or a secret")

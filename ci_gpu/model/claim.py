@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from ci_gpu.util.tuples import NamedTuple
 
+NO_RUN = (0, 0)
+
 
 class Tenant(NamedTuple):
     """A job or a shell. It lives while its process does or, if it has none, while a job with its id runs."""
@@ -33,7 +35,7 @@ class Claim(NamedTuple):
     arrived: float  # seconds since the boot
     gpus: tuple[str, ...] = ()  # none while it waits
     wanted: tuple[str, ...] = ()  # while it waits: those that it could take
-    waiter: tuple[int, int] = (0, 0)  # while it waits: the PID and the start of the run that does
+    waiter: tuple[int, int] = NO_RUN  # the PID and the start of the run that makes it, until that has had its gate
     masks: Mapping[str, str] = {}  # the job's own, before the claim narrowed them
     file: str = ""
     owner: int = -1

@@ -22,7 +22,7 @@ def burn(session: Session, assessment: Assessment | None) -> None:
     """Burns the fit GPUs. Without an `assessment`, it runs only the self-test on the CPU."""
     settings, state = session.settings, session.state
     alone = state.command.only_burns
-    passed = assessment and assessment.enough and not (assessment.taken_ports or state.unmet)
+    passed = assessment and assessment.enough and not (assessment.taken_ports or state.unmet or state.is_refused)
     if not alone and (settings.dry_run or not passed):
         return
     statuses = [] if settings.cpu or not assessment else assessment.statuses if alone else assessment.fit

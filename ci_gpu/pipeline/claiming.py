@@ -12,7 +12,7 @@ from ci_gpu.gate.idleness import is_idle
 from ci_gpu.model.claim import Claim, Tenant
 from ci_gpu.pipeline.session import Session
 from ci_gpu.pipeline.verify import Wait
-from ci_gpu.state.shared import FOLDER, TMPFILES, NotSharedError
+from ci_gpu.state.shared import FOLDER, NotSharedError
 from ci_gpu.vendors import VENDORS
 
 GLANCE_EVERY, SCAN_EVERY = 0.05, 10.0  # seconds, while only other claims are in the way
@@ -40,7 +40,7 @@ class _Claimant:
         except RefusedError as error:
             self._claims.refusal = error
         except NotSharedError as error:
-            self._claims.refusal = RefusedError(f"it cannot be recorded: {error}", TMPFILES)
+            self._claims.cannot_record(error)
         finally:
             self._leave_queue()
         return self._session.state.last or found
@@ -76,7 +76,7 @@ class _Claimant:
 
     def _wait_and_take(self, found: Assessment, ours: Tenant) -> Assessment:
         masks = {name: self._session.environ[name] for name in MASKS & self._session.environ.keys()}
-        request = Claim(ours, self._count, self._claims.arrived, masks=masks)
+        request = Claim(ours, self._count, self._claims.arrived, waiter=found.table.me.key, masks=masks)
         wait = Wait(self._session, found)
         while True:
             if self._claims.living.has_ended(ours):
@@ -136,7 +136,7 @@ class _Claimant:
         wanted = claimed.sound_keys(found)
         if not (self._place and self._place.wanted == wanted):
             self._session.drop_early_attempts()  # what they prove will be stale
-            self._place = ledger.write((self._place or request)._replace(wanted=wanted, waiter=found.table.me.key))
+            self._place = ledger.write((self._place or request)._replace(wanted=wanted))
 
     def _leave_queue(self) -> None:
         if self._place:

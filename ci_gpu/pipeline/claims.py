@@ -12,8 +12,9 @@ from ci_gpu.claims.living import Living
 from ci_gpu.gate import claimed
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.host import signals
-from ci_gpu.model.claim import Claim, Tenant
+from ci_gpu.model.claim import NO_RUN, Claim, Tenant
 from ci_gpu.ownership.context import Context
+from ci_gpu.state.shared import NotSharedError
 
 if TYPE_CHECKING:
     from ci_gpu.pipeline.session import Session
@@ -77,6 +78,18 @@ class Claims:
             self._session.state.last = last._replace(claims=self.seen)
         return True
 
+    def confirm(self) -> None:
+        """Lets the claim that this run has made outlive the run."""
+        if self.held and self.is_new:
+            try:
+                ledger.write(self.held._replace(waiter=NO_RUN))
+            except NotSharedError as error:
+                self.undo()
+                self.cannot_record(error)
+
+    def cannot_record(self, error: NotSharedError) -> None:
+        self.refusal = tenant.RefusedError(f"it cannot be recorded: {error}", error.remedy)
+
     def undo(self) -> None:
         """Gives up the claim that this run has made. One that an earlier step made may be in use, and stays."""
         if self.held and self.is_new:
@@ -85,7 +98,9 @@ class Claims:
 
     def _read(self, context: Context) -> None:
         stored, self.too_new = ledger.read()
-        living = self.living.after_scan(stored, context)
+        if abandoned := [claim for claim in stored if claim.gpus and self.living.is_abandoned(claim)]:
+            stored, self.too_new = ledger.read()  # a run may have confirmed its claim and ended since the first reading
+        living = self.living.after_scan([claim for claim in stored if claim not in abandoned], context)
         if self._settings.keeps_state and self._session.state.command.ends_leftovers and not self._settings.dry_run:
             for claim in stored:
                 if claim not in living:

@@ -22,7 +22,7 @@ def remember(session: Session, assessment: Assessment) -> None:
         return
     if assessment.inventory.is_unasked:  # nothing is known of the GPUs
         return
-    selected = (*assessment.statuses, *assessment.set_aside)
+    selected = assessment.selected
     may_be_narrowed = assessment.enough and session.settings.may_drop_gpus
     given = tuple(status.gpu.id for status in (assessment.fit if may_be_narrowed else selected))
     is_narrowed = len(given) < len(selected)

@@ -111,7 +111,7 @@ class _Probe:
 
     def _prove(self, started: list[Gpu]) -> None:
         """Makes a context on those that are to get one."""
-        level = self._settings.probe
+        level = "auto" if self._state.is_refused else self._settings.probe
         failed_before = failed_probes.read() if self._session.node.is_real else set()
         in_doubt = self._in_doubt() | {gpu.id for gpu in started if gpu.uuid in failed_before}
         wanted = [gpu for gpu in started if level != "auto" or gpu.id in in_doubt]
@@ -175,7 +175,7 @@ class _Probe:
 
     def _free(self, gpus: list[Gpu], check: str) -> list[Gpu]:
         """Gives those that may get a context, and records why the others may not."""
-        statuses, free = {status.gpu.id: status for status in self._assessment.statuses}, []
+        statuses, free = {status.gpu.id: status for status in self._assessment.selected}, []
         for gpu in gpus:
             status = statuses[gpu.id]
             mode = status.gpu.reading(ComputeMode)

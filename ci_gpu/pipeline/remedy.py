@@ -14,7 +14,7 @@ from ci_gpu.model.gpu import Gpu
 from ci_gpu.pipeline import reset
 from ci_gpu.pipeline.probe import probe
 from ci_gpu.pipeline.session import Session
-from ci_gpu.state.shared import TMPFILES, NotSharedError, SharedFolder
+from ci_gpu.state.shared import NotSharedError, SharedFolder
 from ci_gpu.util import programs
 
 # A command may run this tool, which must not react in its turn.
@@ -73,7 +73,7 @@ def _our_turn(session: Session) -> Iterator[bool | None]:
             is_ours = stack.enter_context(folder.lock("remedy.lock", timeout, waiting))
         except NotSharedError as error:
             message = f"The lock on resets and commands cannot be shared with the host's other runs: {error}."
-            session.state.remedies.append(Finding(Code.NOT_SHARED, "lock", Level.WARNING, message, TMPFILES))
+            session.state.remedies.append(Finding(Code.NOT_SHARED, "lock", Level.WARNING, message, error.remedy))
             is_ours = True
         if not is_ours:
             message = f"A reset or --on-unhealthy did not run for this fault: another run was at it for {timeout:g} s."

@@ -15,7 +15,7 @@ from ci_gpu.model.findings import Code, Finding, Level, Reason
 from ci_gpu.model.gpu import Gpu, Unread
 from ci_gpu.pipeline.session import Session
 from ci_gpu.state import resets
-from ci_gpu.state.shared import TMPFILES, NotSharedError
+from ci_gpu.state.shared import NotSharedError
 from ci_gpu.util import programs
 from ci_gpu.util.cancelling import Cancelled
 from ci_gpu.vendors import kernel_log, vendor_of
@@ -102,7 +102,7 @@ def _record(session: Session, gpus: Sequence[Gpu], succeeded: bool = False, logg
             Code.NOT_SHARED,
             gpus,
             f"has a reset that cannot be shared with the host's other runs: {error}.",
-            TMPFILES,
+            error.remedy,
         )
         return False
     return True

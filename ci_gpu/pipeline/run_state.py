@@ -105,6 +105,11 @@ class RunState:
         return self.burned.assessment if self.burned else self.last
 
     @property
+    def is_refused(self) -> bool:
+        """Whether the job's claim was refused. No GPU is then its own to load, however idle it looks."""
+        return bool(self.claims and self.claims.refusal)
+
+    @property
     def unmet(self) -> list[str]:
         """The expectations that do not hold."""
         return [str(each.expectation) for each in self.comparisons if not each.is_met]

@@ -99,6 +99,8 @@ def run(command: Command, settings: Settings, environ: Mapping[str, str], node: 
 
                         check_expectations(session, assessment)
                 state.seconds[stage] = time.monotonic() - state.began - sum(state.seconds.values())
+            if state.claims:
+                state.claims.confirm()
             if command.starts_a_job and state.final:
                 job_start.remember(session, state.final)
     except Cancelled:

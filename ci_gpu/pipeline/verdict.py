@@ -65,7 +65,9 @@ def _without_neighbours(assessment: Assessment, state: RunState, settings: Setti
 
 def _passed(state: RunState, assessment: Assessment | None, settings: Settings) -> bool:
     results = state.burned.results if state.burned else ()
-    if not state.finished or state.unmet or any(result.failures for result in results if not result.gpu):
+    if state.cancelled or not state.finished:  # a signal may come just after the last stage
+        return False
+    if state.unmet or any(result.failures for result in results if not result.gpu):
         return False
     if not assessment:  # it was the self-test on the CPU
         return bool(results)

@@ -51,7 +51,7 @@ def _with_tables(report: Report, state: RunState, first: Assessment, last: Asses
         from ci_gpu.report.findings import claims
 
         report = report._replace(claims=claims.rows(last))
-    selected = {status.gpu.id for status in (*last.statuses, *last.set_aside)}
+    selected = {status.gpu.id for status in last.selected}
     drops = [r.before_mib - r.after_mib for r in gpus if r.id in selected and r.before_mib and r.after_mib is not None]
     return report._replace(
         scope=last.selection.source,

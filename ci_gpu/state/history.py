@@ -34,7 +34,7 @@ class Tally:
                 if end == "." and kind == records.TOTAL and number.isdecimal():
                     self.totals[name] = int(number[:14])
                 elif end == "." and kind == records.OPEN:
-                    self.open_faults[name] = (int(when), int(number), "".join(rest))
+                    self.open_faults[name] = (int(when[:14]), int(number[:14]), "".join(rest))
 
     def add(self, name: str, amount: int) -> None:
         self.totals[name] = self.totals.get(name, 0) + amount

@@ -5,6 +5,7 @@ Anyone may have put anything there. So no link is followed, no existing file is 
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -21,6 +22,11 @@ TMPFILES = (
     f"As root, put `d {FOLDER} 1777 root root -` in /etc/tmpfiles.d/gpu-hygiene.conf, "
     "delete whatever has that path now, and run `systemd-tmpfiles --create`."
 )
+# Making the folder anew would cure none of these, and would delete running jobs' claims.
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Make room in /run/lock, but leave the claims of running jobs."),
+    errno.EROFS: "Make /run/lock writable. In a systemd unit, add it to ReadWritePaths.",
+}
 CLAIMS = "claim-"  # how the names of those files begin
 MOST_BYTES = 1 << 20
 READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -28,6 +34,10 @@ READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 class NotSharedError(Exception):
     """The folder cannot be used. The message says why."""
+
+    def __init__(self, cause: str, remedy: str = TMPFILES) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
 
 
 class Entry(NamedTuple):
@@ -151,4 +161,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise NotSharedError(f"{FOLDER} cannot be used ({error.strerror})") from None
+        remedy = _REMEDIES.get(error.errno or 0, TMPFILES)
+        raise NotSharedError(f"{FOLDER} cannot be used ({error.strerror})", remedy) from None

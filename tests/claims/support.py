@@ -53,8 +53,9 @@ def waiters(node):
     pids = set()
     for file in files(node):
         with contextlib.suppress(FileNotFoundError):
-            pids.add(json.loads(file.read_text())["waiter"][0])
-    return pids - {0}
+            facts = json.loads(file.read_text())
+            pids |= set() if facts["gpus"] else {facts["waiter"][0]}
+    return pids
 
 
 def shown(node):

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define FOLDER "/sim/runtime"
-enum { MEMORY = 16 << 20, MOST = 64, HANG = -1, CRASH = -2 };
+enum { MEMORY = 16 << 20, MOST = 128, HANG = -1, CRASH = -2 };
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNKNOWN = 999 }; /* the same in both runtimes */
 
 typedef struct { uint64_t start, size; } Span;

@@ -132,7 +132,8 @@ class NvidiaGpu(Device):
         self.answer("DeviceGetMigMode", struct.pack("2I", 1, 1))
         self.answer("DeviceGetMaxMigDeviceCount", 7)
         self.fail(NO_PERMISSION, *MEMORY_CALLS)
-        self.fail(NOT_FOUND, *(f"DeviceGetMigDeviceHandleByIndex.{slot}" for slot in range(count, 7)))
+        for slot in range(count, 7):
+            self.fail(NOT_FOUND, f"DeviceGetMigDeviceHandleByIndex.{slot}")
         self.instances = [MigInstance(self, slot) for slot in range(count)]
         return self.instances
 

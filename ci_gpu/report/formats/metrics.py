@@ -5,8 +5,10 @@ Several runners may share one file. Each run replaces the series of the GPUs tha
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,6 +21,7 @@ from ci_gpu.model.report import GpuRow, Report
 from ci_gpu.util.tuples import NamedTuple
 
 PREFIX = "gpu_hygiene_"
+_LABEL = re.compile("[a-z][a-z0-9_]*")  # for one that is reserved or invalid, the exporter would refuse the whole file
 Samples = list[tuple[Mapping[str, str], float]]
 # Each has the name of its total in the history, that total's unit, and a description.
 _COUNTERS = {
@@ -135,12 +138,10 @@ def _samples(page: str) -> list[Sample]:
     """Reads a page line by line, so that a damaged line costs no other. The exporter refuses timestamps."""
     found = []
     for line in page.split("\n"):
-        try:
-            families = [*text_string_to_metric_families(line)] if line.startswith(PREFIX) else []
-        except (ValueError, IndexError):
-            continue
-        found += [Sample(*sample[:3]) for family in families for sample in family.samples]
-    return found
+        with suppress(ValueError, IndexError, OverflowError):
+            for family in text_string_to_metric_families(line) if line.startswith(PREFIX) else ():
+                found += [Sample(each.name, each.labels, float(each.value)) for each in family.samples]
+    return [sample for sample in found if all(map(_LABEL.fullmatch, sample.labels))]
 
 
 class _Gpu(NamedTuple):

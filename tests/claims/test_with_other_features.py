@@ -1,0 +1,74 @@
+"""Claims beside the probe, the burn and --expect, and when a run is killed or the disk is full."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.claims.support import AT_ONCE, CUDA, SHARED, begin_claim, claim, denied, files, report, shown
+from tests.sim import CHECKOUT, ROOT, until
+from tests.sim.cuda import HANG, Cuda, why_no_cuda
+
+FILL = "head -c 99999 /dev/zero >/run/lock/filler || true"
+
+
+@pytest.fixture
+def cuda(node, gpus):
+    return pytest.skip(why_no_cuda()) if why_no_cuda() else Cuda(node)
+
+
+def held_at_the_probe(node, cuda, job):
+    """Gives a step that has made its claim, and has yet to pass its gate."""
+    cuda.fail("cuLaunchKernel", HANG)
+    step = begin_claim(job, 2, "--probe full")
+    until(lambda: len(cuda.callers("cuLaunchKernel")) == 2, "the probe")
+    assert shown(node) == ["0,1"]
+    return step
+
+
+def test_a_run_that_is_killed_leaves_no_claim_and_no_probe(node, cuda, new_job):
+    held_at_the_probe(node, cuda, new_job()).process.signal(signal.SIGKILL)
+    until(lambda: not cuda.survivors, "the probe's end")
+    assert claim(new_job(), 2, AT_ONCE) == "0,1"
+    assert len(files(node)) == 1
+
+
+def test_no_mask_is_exported_for_a_claim_that_the_disk_has_no_room_to_confirm(node, cuda, new_job):
+    node.limit_space("/run/lock", "16k")
+    step = held_at_the_probe(node, cuda, new_job())
+    node.login(ROOT).step(FILL)
+    cuda.fail("cuLaunchKernel", 0)
+    assert (step.wait().code, step.exported, shown(node)) == (1, {}, [])
+    assert "Make room" in step.log
+    assert "tmpfiles" not in step.log
+
+
+def test_a_run_that_is_cancelled_after_its_last_stage_exports_no_mask(node, gpus, new_job):
+    code = (
+        "import signal; from ci_gpu import cli; from ci_gpu.pipeline import job_start; "
+        "job_start.remember = lambda *_: signal.raise_signal(signal.SIGTERM); cli.main()"
+    )
+    step = new_job().step(f"{sys.executable} -c '{code}' run --claim 1", env={"PYTHONPATH": str(CHECKOUT)})
+    assert (step.code, step.exported, files(node)) == (130, {}, [])
+
+
+def test_a_job_whose_claim_is_refused_loads_no_gpu(node, cuda, new_job):
+    node.files.write(SHARED, "")
+    assert "it cannot be recorded" in denied(new_job(), 1, "--probe deep --burn 1")
+    assert (cuda.contexts, report(node.steps[-1])["burns"]) == (set(), [])
+
+
+def test_claim_0_spares_a_gpu_that_is_taken_while_cuda_starts(node, gpus, cuda, new_job):
+    cuda.fail("cuInit", HANG)
+    step = begin_claim(new_job(), 0, "--probe full")
+    until(lambda: "Waiting for the probe" in step.log, "the first scan")
+    new_job().start("python3 train.py").use(gpus[0])
+    cuda.fail("cuInit", 0)
+    assert (step.wait().code, cuda.contexts) == (0, {gpus[1]})
+
+
+def test_expect_counts_the_selected_gpus_whatever_is_claimed(node, new_job):
+    node.nvidia(3)
+    claim(new_job(), 1, "--expect gpus=3")
+    claim(new_job(), 2)
+    assert begin_claim(new_job({CUDA: "0,1"}), 0, "--expect 'gpus=2, driver>=570, model=A100'").wait().code == 0
