@@ -49,7 +49,7 @@ class Living:
         if claim.tenant.pid:
             scanned = context.table.by_pid.get(claim.tenant.pid)
             was_there = bool(scanned and scanned.key == claim.tenant.key and scanned.state not in "ZX")
-            return was_there or self._has_processes(claim)
+            return was_there or not self.has_ended(claim.tenant)
         taken = context.table.taken
         if claim.arrived * TICKS >= taken or possible_jobs(claim, context):
             self._missing_since.pop(claim.file, None)

@@ -185,7 +185,7 @@ def record_of(script: str) -> Record | None:
         if not all(isinstance(word, str) for word in (*facts["options"], *facts["tool"])):
             raise TypeError
         return Record(Undo(facts["previous"], facts["newline"]), *(facts[name] for name in Record._fields[1:]))
-    except (KeyError, TypeError, json.JSONDecodeError):
+    except (KeyError, TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("a hook's record of what it replaced is damaged") from None
 
 

@@ -121,6 +121,7 @@ def test_a_dry_run_records_nothing_and_gives_nothing_up(node, gpus, new_job):
     job = new_job()
     step = begin_claim(job, 1, "--dry-run").wait()
     assert (step.code, step.exported, node.files(SHARED).exists()) == (0, {}, False)
+    assert "would be claimed" in step.log
     ours = claim(job, 1)
     assert "Would claim GPU 0,1" in begin_claim(job, 2, "--dry-run").wait().log
     assert "has claimed it" in begin_claim(new_job(), 2, "--dry-run").wait().log

@@ -2,9 +2,16 @@
 
 import signal
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from ci_gpu.claims import ledger
+from ci_gpu.config.commands import COMMANDS
+from ci_gpu.config.settings import Settings
+from ci_gpu.model.claim import NO_RUN, Claim, Tenant
+from ci_gpu.pipeline.claims import Claims
+from ci_gpu.state import shared
 from tests.claims.support import AT_ONCE, CUDA, SHARED, begin_claim, claim, denied, files, report, shown
 from tests.sim import CHECKOUT, ROOT, until
 from tests.sim.cuda import HANG, Cuda, why_no_cuda
@@ -31,6 +38,25 @@ def test_a_run_that_is_killed_leaves_no_claim_and_no_probe(node, cuda, new_job):
     until(lambda: not cuda.survivors, "the probe's end")
     assert claim(new_job(), 2, AT_ONCE) == "0,1"
     assert len(files(node)) == 1
+
+
+@pytest.mark.parametrize("looks_before", [0, 1])
+def test_a_claim_stands_if_its_run_confirms_it_and_ends_while_we_look(tmp_path, looks_before):
+    looks = iter(range(looks_before))
+
+    def current(_, process):
+        """The tenant lives, but is younger than our scan."""
+        if process.key != made.waiter or next(looks, None) is not None:
+            return process
+        ledger.write(made._replace(waiter=NO_RUN))
+        return None
+
+    node, state = SimpleNamespace(call=current), SimpleNamespace(command=COMMANDS["run"])
+    claims = Claims(SimpleNamespace(node=node, settings=Settings(keeps_state=True), state=state))
+    with shared.moved_to(str(tmp_path)):
+        made = ledger.write(Claim(Tenant("a shell", 7, 1), 1, 1.0, ("GPU-a",), waiter=(8, 1)))
+        claims._read(SimpleNamespace(table=SimpleNamespace(by_pid={})))
+        assert [len(each) for each in (claims.seen, ledger.read().claims)] == [1, 1]
 
 
 def test_no_mask_is_exported_for_a_claim_that_the_disk_has_no_room_to_confirm(node, cuda, new_job):

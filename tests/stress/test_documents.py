@@ -6,6 +6,7 @@ import shlex
 from contextlib import suppress
 from urllib.parse import unquote
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,6 +94,11 @@ def test_a_hook_script_gives_its_record_and_its_command_back(previous, option):
     script = hook_script.render(hook, record, "/runner", "timeout", 60)
     assert hook_script.record_of(script) == hook_script.record_of(hook_script.render_leftover(hook, record)) == record
     assert shlex.split(script.rpartition(" --runner-dir=/runner ")[2].rpartition(" || code=")[0]) == [option]
+
+
+def test_a_hook_record_that_is_nested_too_deeply_is_refused():
+    with pytest.raises(ValueError, match="damaged"):
+        hook_script.record_of("# gpu-hygiene: " + "[" * 100_000)
 
 
 @seeded

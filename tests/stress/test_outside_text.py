@@ -1,4 +1,4 @@
-"""The readers of --expect, --since, a workflow's masks, shared metrics, the tally, failed probes and py-spy's answer."""
+"""The readers of --expect, --since, a workflow's masks, shared metrics, the tally, failed probes and py-spy."""
 
 import json
 import re

@@ -38,9 +38,9 @@ def findings(state: RunState, assessment: Assessment, names: Names, level: Level
         )
     elif claims and claims.held and assessment.enough:
         gpus = ",".join(status.gpu.id for status in assessment.fit)
-        yield Finding(
-            Code.CLAIMED, "claim", Level.OK, f"GPU {gpus} is claimed for {claims.held.tenant.label}, until that ends."
-        )
+        verb = "is" if claims.held.file else "would be"  # a dry run records nothing
+        message = f"GPU {gpus} {verb} claimed for {claims.held.tenant.label}, until that ends."
+        yield Finding(Code.CLAIMED, "claim", Level.OK, message)
     yield from _strays(assessment, names)
 
 
