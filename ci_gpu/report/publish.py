@@ -135,6 +135,7 @@ class Writer:
     def write(self, what: str, path: str, content: str, write: Callable[[str, str], None] = _append) -> str:
         """Gives the file's full path, or nothing if it was not written."""
         if path and (failure := _failure(what, path, content, write)):
-            self.report = self.report.adding([Finding(Code.WRITE_FAILED, what, Level.WARNING, failure)])
+            if not any(each.message == failure for stage in self.report.stages for each in stage.findings):
+                self.report = self.report.adding([Finding(Code.WRITE_FAILED, what, Level.WARNING, failure)])
             return ""
         return path and parsing.path(path)

@@ -78,6 +78,11 @@ def test_a_run_that_is_cancelled_after_its_last_stage_exports_no_mask(node, gpus
     assert (step.code, step.exported, files(node)) == (130, {}, [])
 
 
+def test_an_env_file_that_cannot_be_written_is_reported_once(gpus, new_job):
+    step = begin_claim(new_job(), 1, "--env-file /tmp").wait()
+    assert (step.code, len(step.annotations("error")), step.annotations("warning")) == (1, 1, [])
+
+
 def test_a_job_whose_claim_is_refused_loads_no_gpu(node, cuda, new_job):
     node.files.write(SHARED, "")
     assert "it cannot be recorded" in denied(new_job(), 1, "--probe deep --burn 1")
