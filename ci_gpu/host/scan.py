@@ -18,6 +18,9 @@ from ci_gpu.util.files import list_or_empty, read_or_empty
 
 TIMEOUT = 2.0  # seconds, for the /proc files of a wedged process
 NAME_TIMEOUT = 0.5  # for a user directory such as LDAP
+SAMPLES = 8  # so many of each kin have their cgroup read
+
+Kin = tuple[int, int, str]
 
 
 class Scanner:
@@ -30,7 +33,7 @@ class Scanner:
     def __init__(self, me: int, is_thorough: bool = True) -> None:
         """Unless it `is_thorough`, it reads open files only where a CI agent's jobs may run."""
         self._me, self.is_thorough = me, is_thorough
-        self._cgroups: dict[tuple[int, int, str], str | None] = {}  # by kin, in a scan that is not thorough
+        self._cgroups: dict[Kin, set[str | None]] = {}  # in a scan that is not thorough
         self._found: dict[int, Process] = {}
         self._new: set[int] = set()  # since the last table
         self._users: dict[int, str] = {}
@@ -45,7 +48,8 @@ class Scanner:
         merged._found = dict(sorted(item for share in shares for item in share._found.items()))
         for share in shares[1:]:
             merged._fresh |= share._fresh
-            merged._cgroups |= share._cgroups
+            for kin, cgroups in share._cgroups.items():
+                merged._cgroups.setdefault(kin, set()).update(cgroups)
             merged._blocked |= share._blocked
         merged._scanned = min(share._scanned for share in shares)
         return merged
@@ -83,12 +87,18 @@ class Scanner:
         if self.is_thorough:
             self._read(proc.with_devices, unread)
         else:
-            known = {kin: cgroup for kin, cgroup in self._cgroups.items() if recent}
-            samples = {_kin(each): pid for pid, each in self._found.items() if _kin(each) not in known}
-            self._cgroups = known | gather(lambda kin: proc.cgroup_of(samples[kin]), samples, TIMEOUT)
+            self._sample_cgroups(self._cgroups if recent else {})
         self._scanned = now()
         self._read_all = self._read_all if recent else self._scanned
         return self
+
+    def _sample_cgroups(self, known: dict[Kin, set[str | None]]) -> None:
+        """Reads the cgroups of the youngest few of each kin that is not `known`."""
+        kins: dict[Kin, list[int]] = {}
+        for pid, process in self._found.items():
+            kins.setdefault(_kin(process), []).append(pid)
+        samples = {kin: pids[-SAMPLES:] for kin, pids in kins.items() if kin not in known}
+        self._cgroups = known | gather(lambda kin: set(map(proc.cgroup_of, samples[kin])), samples, TIMEOUT)
 
     def forget_blocked(self) -> None:
         """Lets the next scan try again the processes whose files could not be read."""
@@ -140,10 +150,12 @@ class Scanner:
 
     def _read_where_jobs_run(self) -> None:
         """Jenkins's agent is known only by its command line, so any Java program may be one."""
-        cgroups = {pid: self._cgroups.get(_kin(process)) for pid, process in self._found.items()}
-        agents = {cgroups[pid] for pid, each in self._found.items() if each.name == "java" or is_ci_program(each)}
-        places = {each for each in set(cgroups.values()) if each is None or each in agents or may_hold_jobs(each)}
-        self._fresh = {pid for pid, cgroup in cgroups.items() if cgroup in places}
+        agents = (each for each in self._found.values() if each.name == "java" or is_ci_program(each))
+        places = {cgroup for each in agents for cgroup in self._cgroups.get(_kin(each), ())}
+        places.add(proc.cgroup_of(self._me) or None)  # our step may have moved out of its agent's cgroup
+        places.update(each for each in set().union(*self._cgroups.values()) if each is None or may_hold_jobs(each))
+        elsewhere = {kin for kin, cgroups in self._cgroups.items() if places.isdisjoint(cgroups)}
+        self._fresh = {pid for pid, each in self._found.items() if _kin(each) not in elsewhere}
         # The report is also to show that a person's programs and the usual monitors were spared.
         self._fresh.update(pid for pid, each in self._found.items() if each.terminal or each.name.startswith(MONITORS))
         self._read(proc.with_devices, self._fresh)
@@ -198,8 +210,8 @@ class Scanner:
         )
 
 
-def _kin(process: Process) -> tuple[int, int, str]:
-    """A server's workers have the same parent, session and name, so the cgroup of one stands for all."""
+def _kin(process: Process) -> Kin:
+    """A server's workers have the same parent, session and name, so the cgroups of a few stand for all."""
     return process.ppid, process.session, process.name
 
 

@@ -119,7 +119,7 @@ class ThisHost:
         if self._scanner.is_thorough:
             return False
         self._scanner = Scanner(os.getpid())
-        self._begun = None if self._root else ParallelScan(self._workers, is_thorough=True)
+        self._begun = None if self._root or self._wants_root else ParallelScan(self._workers, is_thorough=True)
         return True
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 
+from ci_gpu.config.commands import VERIFY
 from ci_gpu.config.settings import Settings
 from ci_gpu.gate import assessment, fitness, selection
 from ci_gpu.gate.assessment import Assessment
@@ -43,9 +44,10 @@ class Session:
     def _confirmed(self, found: Assessment) -> Assessment:
         """Scans again where one scan may mislead."""
         command, signals, is_first = self.state.command, self.state.signals, self.state.first is found
-        # What we have just ended needs a moment to give its memory back.
+        # What we have just ended needs a moment to give its memory back. The verify stage ends with `explained`.
         is_draining = bool(signals) and time.monotonic() < self.state.began + signals[-1].seconds + DRAINS_IN
-        confirmed = found if is_draining else self.explained(found)
+        may_put_off = is_draining and VERIFY not in self.state.seconds
+        confirmed = found if may_put_off else self.explained(found)
         confirmed = self._after_others_probes(confirmed) if command.gates or command.ends_leftovers else confirmed
         # A job with stages has no process between two of them, so it is looked for again before it counts as ended.
         claims = self.state.claims
@@ -53,6 +55,8 @@ class Session:
             self.waiting("a second scan, in case a job is between two stages")
             time.sleep(max(self._scanned + (SECOND_SCAN_AFTER + 1) / TICKS - time.monotonic(), 0))
             confirmed = self._scan(afresh=False)
+        if not (may_put_off or confirmed is found):
+            confirmed = self.explained(confirmed)
         if is_first:
             self.state.first = confirmed
         return confirmed

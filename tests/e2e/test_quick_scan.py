@@ -3,7 +3,8 @@
 import json
 
 from tests.e2e.checks import NO_WAIT, assert_ended, assert_fit, assert_unfit
-from tests.sim import CI, until
+from tests.sim import CI, ROOT, until
+from tests.sim.amd import RADEON
 
 
 def pids(step):
@@ -36,3 +37,45 @@ def test_a_leftover_with_no_memory_is_found_even_after_its_runner_has_gone(node,
     job.exit()
     gone.stop()
     assert_ended(runner.job().tool("run"), leftover)
+
+
+def test_an_mps_client_is_seen_although_its_memory_is_booked_to_the_server(node, gpu, runner):
+    node.service("nvidia-cuda-mps-server", uid=CI).use(gpu, 40_000)
+    node.service("inference", uid=CI).open(*gpu.device_files).map(*gpu.device_files)
+    (job := runner.job()).start("python3 test.py").use(gpu, 10)
+    assert_unfit(job.tool(f"run {NO_WAIT}"), "busy")
+
+
+def test_a_small_desktop_does_not_tip_a_gpu_over_the_limit(node):
+    [gpu] = node.amd([RADEON])
+    gpu.draw(node.service("gnome-shell"), 250)
+    node.service("transcoder").use(gpu, 300)
+    assert_fit(node.runner(uid=ROOT).job().tool(f"run {NO_WAIT}"))
+
+
+def test_a_leftover_is_found_beside_a_namesake_that_has_moved_to_another_cgroup(gpus, runner):
+    job = runner.job()
+    moved = [job.start("python3 server.py", cgroup="system.slice/run-1.scope")]
+    leftover = job.start("python3 starting.py").open(*gpus[0].device_files)
+    moved.append(job.start("python3 server.py", cgroup="system.slice/run-2.scope"))
+    job.exit()
+    assert_ended(runner.job().tool("run"), leftover)
+    assert all(each.alive for each in moved)
+
+
+def test_what_a_job_left_beside_us_is_found_where_no_agent_runs(gpus, runner):
+    step = runner.job().start("bash", cgroup="system.slice/run-1.scope", session=True)
+    shell = step.start("sh")
+    leftover = shell.start("python3 starting.py").open(*gpus[0].device_files)
+    shell.exit()
+    assert_ended(step.tool("clean --after-job"), leftover)
+
+
+def test_memory_that_appears_before_a_second_scan_is_not_called_stranded(node, gpu, runner):
+    probe = node.service("hygiene-probe", uid=CI).use(gpu, 400)
+    node.service("inference", uid=CI).open(*gpu.device_files).map(*gpu.device_files)
+    step = runner.job().begin("gpu-hygiene preflight --driver-timeout 60")
+    until(lambda: "another run's probe" in step.log, "the wait")
+    gpu.leak()
+    probe.exit()
+    assert_unfit(step.wait(), "busy")

@@ -45,10 +45,12 @@ def test_it_touches_nothing_under_an_empty_mask(cuda, job):
     assert cuda.touched == set()
 
 
-@pytest.mark.parametrize("user", ["this job", "somebody", "nobody"])
+@pytest.mark.parametrize("user", ["this job", "somebody", "an unlisted service", "nobody"])
 def test_it_makes_no_context_on_a_gpu_in_use(node, runtime, job, user):
     if user == "nobody":
         runtime.gpus[0].leak(400)
+    elif user == "an unlisted service":
+        node.service("inference", uid=job.uid).use(runtime.gpus[0], 10, ids=[])
     else:
         (job if user == "this job" else node.login()).start("python3 serve.py").use(runtime.gpus[0], 10)
     assert_fit(step := job.tool(f"{DEEP} --max-used-mib 1000"))
