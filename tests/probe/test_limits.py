@@ -45,12 +45,10 @@ def test_it_touches_nothing_under_an_empty_mask(cuda, job):
     assert cuda.touched == set()
 
 
-@pytest.mark.parametrize("user", ["this job", "somebody", "an unlisted service", "nobody"])
+@pytest.mark.parametrize("user", ["this job", "somebody", "nobody"])
 def test_it_makes_no_context_on_a_gpu_in_use(node, runtime, job, user):
     if user == "nobody":
         runtime.gpus[0].leak(400)
-    elif user == "an unlisted service":
-        node.service("inference", uid=job.uid).use(runtime.gpus[0], 10, ids=[])
     else:
         (job if user == "this job" else node.login()).start("python3 serve.py").use(runtime.gpus[0], 10)
     assert_fit(step := job.tool(f"{DEEP} --max-used-mib 1000"))
@@ -131,3 +129,9 @@ def test_it_ends_with_a_run_that_is_cancelled(cuda, job, number):
     assert step.wait(20).code != 0
     assert "Traceback" not in step.log
     until(lambda: not any(gpu.used for gpu in cuda.gpus), "the probe's memory")
+
+
+def test_it_makes_no_context_beside_a_small_one_that_the_driver_does_not_list(node, cuda, job):
+    node.service("inference", uid=job.uid).use(cuda.gpus[0], 10, ids=[])
+    assert_fit(step := job.tool(FULL))
+    assert "not probed, since it is in use" in step.log
