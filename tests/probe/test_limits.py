@@ -129,3 +129,9 @@ def test_it_ends_with_a_run_that_is_cancelled(cuda, job, number):
     assert step.wait(20).code != 0
     assert "Traceback" not in step.log
     until(lambda: not any(gpu.used for gpu in cuda.gpus), "the probe's memory")
+
+
+def test_it_makes_no_context_beside_a_small_one_that_the_driver_does_not_list(node, cuda, job):
+    node.service("inference", uid=job.uid).use(cuda.gpus[0], 10, ids=[])
+    assert_fit(step := job.tool(FULL))
+    assert "not probed, since it is in use" in step.log
