@@ -39,8 +39,11 @@ def _install(**values: Any) -> int:
 
 def _status(**values: Any) -> int:
     from ci_gpu.runner import hooks
+    from ci_gpu.runner.folders import is_a_runners
+    from ci_gpu.runner.listener import running_folders
 
-    return hooks.status(_load(values)[0])
+    is_named = values["folders"] or load_given(Settings, values).runner_dir or is_a_runners(".")
+    return hooks.status((not is_named and running_folders()) or _load(values)[0])
 
 
 def _uninstall(**values: Any) -> int:

@@ -18,7 +18,7 @@ def runner_folders(given: Sequence[str], from_pattern: bool) -> list[str]:
     for path in given or ["."]:
         matches = [path] if os.path.lexists(path) else sorted(glob.glob(path))
         may_skip = from_pattern or matches != [path]
-        runners = [each for each in matches if _is_a_runners(each)]
+        runners = [each for each in matches if is_a_runners(each)]
         if not (runners or (may_skip and matches)):
             raise _no_runner(path)
         emit(
@@ -31,7 +31,7 @@ def runner_folders(given: Sequence[str], from_pattern: bool) -> list[str]:
     return list(dict.fromkeys(map(os.path.realpath, folders)))
 
 
-def _is_a_runners(folder: str) -> bool:
+def is_a_runners(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in (".runner", "config.sh", "run.sh"))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import psutil
@@ -23,9 +24,22 @@ def running_in(folder: str) -> list[Listener]:
     # psutil counts from a boot time in whole seconds, and a runner may restart within a second of the install.
     correction = clock.boot_time() - psutil.boot_time()
     found = []
-    for process in psutil.process_iter():
+    for process, its_folder in _listeners():
         with suppress(psutil.Error, OSError):
-            if process.name().startswith(LISTENER) and process.exe().startswith(f"{folder}/"):
+            if its_folder == folder:
                 environ = process.as_dict(["environ"])["environ"] or {}
                 found.append(Listener(process.create_time() + correction, environ))
     return found
+
+
+def running_folders() -> list[str]:
+    """Gives the folders of the running runners that this user may see."""
+    return sorted({folder for _, folder in _listeners()})
+
+
+def _listeners() -> Iterator[tuple[psutil.Process, str]]:
+    """A Listener's program is in `bin`, or after an update in `bin.VERSION`, in its runner's folder."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.name().startswith(LISTENER):
+                yield process, os.path.dirname(os.path.dirname(process.exe()))

@@ -264,3 +264,9 @@ def test_a_pattern_names_several_runners_and_skips_other_files(node, runner, hoo
 def test_a_stray_word_or_a_pattern_without_a_runner_is_bad_usage(runner, hooks):
     for words in (f"--runner-dir {runner.folder} --protect a b", "--runner-dir '/home/ci/x*'", runner.folder):
         assert (hooks.operator.tool(f"hook install {words}").code, hooks.env.exists()) == (2, False)
+
+
+def test_status_finds_the_running_runners_by_itself(node, gpu):
+    runners = [node.runner(name) for name in "ab"]
+    step = runners[0].listener.step("cd /; gpu-hygiene hook status")
+    assert (step.code, [runner.folder in step.log for runner in runners]) == (0, [True, True])

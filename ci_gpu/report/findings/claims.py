@@ -38,8 +38,9 @@ def findings(state: RunState, assessment: Assessment, names: Names, level: Level
         )
     elif claims and claims.held and assessment.enough:
         gpus = ",".join(status.gpu.id for status in assessment.fit)
-        verb = "is" if claims.held.file else "would be"  # a dry run records nothing
-        message = f"GPU {gpus} {verb} claimed for {claims.held.tenant.label}, until that ends."
+        noun, verb = ("GPUs", "are") if "," in gpus else ("GPU", "is")
+        verb = verb if claims.held.file else "would be"  # a dry run records nothing
+        message = f"{noun} {gpus} {verb} claimed for {claims.held.tenant.label}, until that ends."
         yield Finding(Code.CLAIMED, "claim", Level.OK, message)
     yield from _strays(assessment, names)
 

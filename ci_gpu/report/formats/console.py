@@ -87,7 +87,7 @@ class Log:
             tables = () if number else (*self._gpus(report), *self._processes(report))
             yield from self._group(stage.name, [*self._findings(stage), *tables])
         for each in (report, *report.hosts):
-            yield from self._group(f"claims on {each.host}", [*self._table(*text.claims(each.claims))])
+            yield from self._group(f"claims and queue on {each.host}", [*self._table(*text.claims(each.claims))])
             yield from self._group(f"copies on {each.host}", [*self._table(*text.matrix(each.copies))])
         if self._actions:
             yield from github.annotate(report)
