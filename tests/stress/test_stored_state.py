@@ -109,7 +109,9 @@ def test_a_newer_versions_note_is_ignored(tmp_path):
 @given(files(note({"bus 0": {"bytes": 1 << 30, "watched": -1}})))
 def test_no_damage_says_that_other_memory_was_there(content):
     with TemporaryDirectory() as home:
-        session = SimpleNamespace(environ=plant(home, "stranded", content), settings=SimpleNamespace(keeps_state=True))
+        session = SimpleNamespace(
+            environ=plant(home, "stranded", content), settings=SimpleNamespace(keeps_state=True, release_timeout=120)
+        )
         stranded, status = Stranded(session), SimpleNamespace(gpu=Gpu(NVIDIA, 0, "bus"), loose=2 << 30)
         assert (stranded.was_there(status), stranded.was_waited_out(status)) == (False, False)
 
