@@ -22,6 +22,13 @@ FEATURES = {
 }
 
 
+def _add_cuda(node):
+    """Without the stand-in, the probe would do nothing, and its times would mean nothing."""
+    if reason := why_no_cuda():
+        sys.exit(reason)
+    Cuda(node)
+
+
 def _switches(options):
     return " ".join(f"--{name}" if value == "true" else f"'--{name}={value}'" for name, value in options.items())
 
@@ -45,8 +52,7 @@ def features(baselines):
     with wheels() as (folder, env):
         for count, bystanders in ((2, 0), (16, 2000)):
             with stage(gpus=count, bystanders=bystanders, share=[folder]) as (node, _, runner):
-                if not why_no_cuda():
-                    Cuda(node)
+                _add_cuda(node)
                 for name, options in FEATURES.items():
                     figures = race(runner, _through_each_interface(node, runner, options), 5, env=env)
                     show(f"{name}; {count} GPUs, {bystanders} bystanders", figures)
@@ -56,8 +62,7 @@ def more_features(baselines):
     """What only some runs do, as the command and on a fleet."""
     for count in (2, 16):
         with stage(gpus=count, bystanders=0) as (node, gpus, runner):
-            if not why_no_cuda():
-                Cuda(node)
+            _add_cuda(node)
             figures = race(
                 runner, {"probe deep": f"{RUN} --probe deep", "after a job": "gpu-hygiene clean --after-job"}, 3
             )

@@ -64,7 +64,7 @@ def monitors(baselines):
     ours = {"run": RUN, "status": "gpu-hygiene status", "preflight": "gpu-hygiene preflight"}
     for count in (0, 500):
         with stage(bystanders=count) as (_, _, runner):
-            show(f"nvidia, clean node, {count} bystanders", race(runner, {**ours, **commands}, 11), "nvitop -1")
+            show(f"nvidia, clean node, {count} bystanders", race(runner, {**ours, **commands}, 31), "nvitop -1")
 
 
 @contextlib.contextmanager

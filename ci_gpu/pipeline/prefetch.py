@@ -28,7 +28,7 @@ class Prefetch:
         self.driver_query = new_driver_query(settings)
         # These options, `status` and a burn are about every holder, even one that has no memory.
         asks_about_all = settings.scope == "all" or settings.leftover or settings.sweep_shm or settings.debug
-        needs_idle_gpus = settings.has_remedy or settings.probe in ("full", "deep")
+        needs_idle_gpus = settings.probe in ("full", "deep")
         lists_all = command.only_burns or not (command.gates or command.ends_leftovers)
         self.is_thorough = bool(lists_all or asks_about_all or needs_idle_gpus or not visibility().complete)
         self.scan: ParallelScan | None = None

@@ -29,6 +29,7 @@ def remedy(session: Session, assessment: Assessment) -> Assessment:
     with _our_turn(session) as has_waited:
         if has_waited is None:
             return assessment
+        session.node.become_thorough()  # work may have no memory yet, and run anywhere
         if has_waited:  # another run may have cured the fault
             assessment = _checked_again(session, assessment)
         # A job may begin during any wait or probe, so each remedy has a scan of its own just before it.

@@ -283,3 +283,9 @@ def test_with_a_full_shared_folder_there_is_no_reset_but_the_command_runs(node, 
     sicken(three[0])
     step = root.job().tool(f"run --reset {COMMAND}")
     assert (smi.calls, "No space" in alerts(step), bool(ran(step))) == ([], True, True)
+
+
+def test_a_service_that_has_no_memory_yet_counts_although_a_quick_scan_passes_over_it(node, three, root, smi):
+    node.service("inference").open(*three[0].device_files).map(*three[0].device_files)
+    sicken(three[0])
+    assert (ran(root.job().tool(f"run --reset {COMMAND}")), smi.calls) == (None, [])
