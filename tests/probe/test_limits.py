@@ -100,7 +100,9 @@ def test_it_gets_the_jobs_environment_less_a_few_variables(install, job):
     env = {"KEPT": "1", "CUDA_DISABLE_PTX_JIT": "1", "CUDA_INJECTION64_PATH": "/x.so", "CUDA_CACHE_DISABLE": "0"}
     assert "found the error that was planted" in job.tool(FULL, env=env).log
     names = [*env, "CUDA_MPS_PIPE_DIRECTORY"]
-    assert [list(map(each.get, names)) for each in cuda.environments] == [["1", None, None, "1", "/dev/null"]] * 2
+    assert [list(map(each.get, names)) for each in cuda.environments] == [
+        ["1", None, None, "1", "/proc/self/no-mps"]
+    ] * 2
 
 
 def test_only_a_job_that_is_not_root_gets_its_own_libcuda(node, install, job):

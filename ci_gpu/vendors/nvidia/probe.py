@@ -13,7 +13,8 @@ from ci_gpu.vendors.runtime import ALL_BITS, WORD, Block, CallError, NotProbedEr
 
 LEFT_OUT = ("CUDA_DISABLE_PTX_JIT", "CUDA_INJECTION64_PATH")
 # As an MPS client, the probe would start a server with contexts, or queue behind another user's for good.
-SET = {"CUDA_CACHE_DISABLE": "1", "CUDA_MPS_PIPE_DIRECTORY": "/dev/null"}
+# A folder that does not exist is what CUDA finds on a host without MPS.
+SET = {"CUDA_CACHE_DISABLE": "1", "CUDA_MPS_PIPE_DIRECTORY": "/proc/self/no-mps"}
 COMPUTE_MODE, PROHIBITED, EXCLUSIVE = 20, 2, 3  # a device attribute, and two of its values
 LINK_ATTRIBUTES = {"rank": 1, "atomics": 3}  # Only NVLink has native atomics.
 TOO_MANY_PEERS = 711
