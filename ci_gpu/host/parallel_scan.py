@@ -20,9 +20,10 @@ class ParallelScan:
 
     def __init__(self, workers: Collection[int], is_thorough: bool) -> None:
         self._workers: list[Worker] = []
-        taken, pids, each = clock.now(), [pid for pid in proc.pids() if pid not in workers], PROCESSES_EACH[is_thorough]
         # A quick scan runs beside the imports and the driver's query, and gains only from cores that those leave free.
         cores = len(os.sched_getaffinity(0)) - (0 if is_thorough else 2)
+        taken, each = clock.now(), PROCESSES_EACH[is_thorough]
+        pids = [pid for pid in proc.pids() if pid not in workers] if cores > 0 else []
         self._count = min(cores, MOST_WORKERS, (len(pids) + each * 2 // 3) // each)
         with suppress(OSError):  # the caller will then scan for itself
             for share in range(self._count):

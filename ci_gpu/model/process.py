@@ -133,7 +133,7 @@ class Process(NamedTuple):
 
     @property
     def container_id(self) -> str:
-        ids = re.findall(r"(?<!conmon-)\b[0-9a-f]{64}\b", self.cgroup)
+        ids = self.cgroup and re.findall(r"(?<!conmon-)\b[0-9a-f]{64}\b", self.cgroup)
         return ids[-1] if ids else ""
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from ci_gpu.model.process import JobLink, Process
 from ci_gpu.ownership.ci import unknown
@@ -24,7 +24,7 @@ JOB_VARIABLES = frozenset(
     (*unknown.IN_CI, *(name for system in SYSTEMS for name in (system.id_variable, *system.other_variables) if name))
 )
 _OTHER_VARIABLES = ("SSH_CONNECTION", "HOSTNAME", "CUDA_MPS_PIPE_DIRECTORY")
-_PROGRAMS = re.compile("|".join(system.programs for system in SYSTEMS))
+_names_a_ci_program = lru_cache(1024)(re.compile("|".join(system.programs for system in SYSTEMS)).fullmatch)
 _SCRIPTS = {script for system in SYSTEMS for script in system.scripts}
 
 
@@ -36,7 +36,7 @@ def is_needed_variable(name: str) -> bool:
 
 def is_ci_program(process: Process) -> bool:
     """Whether it is a CI agent, one of its helpers, or the script that starts one."""
-    if any(map(_PROGRAMS.fullmatch, program_names(process))):
+    if any(map(_names_a_ci_program, program_names(process))):
         return True
     return len(process.argv) > 1 and process.argv[1].rpartition("/")[2] in _SCRIPTS
 
