@@ -65,10 +65,15 @@ def sparing(found: Assessment) -> Assessment:
 
 
 def only(found: Assessment, keys: Collection[str], count: int) -> Assessment:
-    """Keeps our own GPUs, and the faulty ones, of which someone must hear."""
+    """Sets aside the sound GPUs that are not ours."""
     ours = [status.gpu.id for status in found.statuses if key(status.gpu) in keys][:count]
-    kept = {status.gpu.id for status in found.statuses if status.reason in (*SICK, Reason.STRANDED)}.union(ours)
-    return _keeping(found, kept)._replace(needed=count)
+    return among(found, ours)._replace(needed=count)
+
+
+def among(found: Assessment, ids: Collection[str]) -> Assessment:
+    """Keeps these GPUs, and the faulty ones, of which someone must hear."""
+    faulty = {status.gpu.id for status in found.statuses if status.reason in (*SICK, Reason.STRANDED)}
+    return _keeping(found, faulty.union(ids))
 
 
 def without_busy(found: Assessment) -> Assessment:

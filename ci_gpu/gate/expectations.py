@@ -6,12 +6,13 @@ import operator
 import re
 from collections.abc import Sequence
 
-from ci_gpu.config.expectations import DISK_FREE, DRIVER, GPUS, Expectation, disk_bytes
+from ci_gpu.config.expectations import DISK_FREE, DRIVER, GPUS, MODEL, Expectation, disk_bytes
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.model.disk import Disk
 from ci_gpu.model.gpu import Gpu, Unread
 from ci_gpu.util.tuples import NamedTuple
 
+UNASKED_DISK = Unread("the disk was not asked")
 _COMPARE = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -42,7 +43,22 @@ def compare(expectation: Expectation, assessment: Assessment, disk: Disk | Unrea
         return Comparison(expectation, _COMPARE[sign](len(listed), int(value)), len(listed))
     # The job does not get the GPUs that --min-gpus or --claim drops, and a lost one may not even have a name.
     given = [status.gpu for status in assessment.fit] if assessment.enough else []
-    return _of_each_gpu(expectation, given or listed)  # --claim 0 passes with none
+    considered = [status.gpu for status in assessment.statuses if not status.gpu.on_bus_only]
+    return _of_each_gpu(expectation, given or considered or listed)  # --claim 0 passes with none
+
+
+def suitable(expectations: Sequence[Expectation], assessment: Assessment) -> set[str]:
+    """Gives the ids of the selected GPUs that have the expected driver and model."""
+    of_a_gpu = [each for each in expectations if each.subject in (DRIVER, MODEL)]
+    gpus = (status.gpu for status in assessment.selected)
+    return {gpu.id for gpu in gpus if all(_of_each_gpu(each, [gpu]).is_met for each in of_a_gpu)}
+
+
+def can_be_met(expectations: Sequence[Expectation], assessment: Assessment) -> bool:
+    """Says whether a wait could meet them. It may bring room on the disk, but no other GPU or driver."""
+    counts = (each for each in expectations if each.subject == GPUS)
+    has_the_count = all(compare(each, assessment, UNASKED_DISK).is_met for each in counts)
+    return has_the_count and len(suitable(expectations, assessment)) >= min(assessment.needed, len(assessment.selected))
 
 
 def _of_each_gpu(expectation: Expectation, gpus: Sequence[Gpu]) -> Comparison:

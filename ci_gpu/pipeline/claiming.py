@@ -10,6 +10,7 @@ from ci_gpu.gate import claimed
 from ci_gpu.gate.assessment import Assessment
 from ci_gpu.gate.idleness import is_idle
 from ci_gpu.model.claim import Claim, Tenant
+from ci_gpu.pipeline.expectations import must_fail
 from ci_gpu.pipeline.session import Session
 from ci_gpu.pipeline.verify import Wait
 from ci_gpu.state.shared import FOLDER, NotSharedError
@@ -70,7 +71,8 @@ class _Claimant:
                 f"{own.tenant.label}, under which this runs, has claimed fewer GPUs", "Claim more there."
             )
         # If no wait could bring more, the job's later steps are better off with what it has.
-        if len(claimed.sound_keys(found)) >= self._count and not self._claims.give_up(own):
+        has_a_chance = len(claimed.sound_keys(found)) >= self._count and not must_fail(self._session, found)
+        if has_a_chance and not self._claims.give_up(own):
             raise RefusedError("another user made this job's claim of fewer GPUs", "Ask for more as that user.")
         return self._claims.apply(found)
 
@@ -81,7 +83,7 @@ class _Claimant:
         while True:
             if self._claims.living.has_ended(ours):
                 raise RefusedError(f"{ours.label} has ended", "Claim from the job or the shell that does the work.")
-            if found.enough and not self._claims.held:
+            if found.enough and not (self._claims.held or must_fail(self._session, found)):
                 found = self._take(request, found)
             if self._settings.dry_run or not (awaited := wait.deadlines(found)):
                 break

@@ -14,6 +14,7 @@ from ci_gpu.gate.assessment import Assessment
 from ci_gpu.host import signals
 from ci_gpu.model.claim import NO_RUN, Claim, Tenant
 from ci_gpu.ownership.context import Context
+from ci_gpu.pipeline.expectations import suitable_gpus
 from ci_gpu.state.shared import NotSharedError
 
 if TYPE_CHECKING:
@@ -47,7 +48,15 @@ class Claims:
         found = claimed.sparing(claimed.with_claims(found, self.seen, self.others(context), self.ahead()))
         if count == 0:
             return claimed.without_busy(found)
-        return claimed.only(found, self.held.gpus, count) if self.held and count else found
+        if self.held and count:
+            return claimed.only(found, self.held.gpus, count)
+        return self._as_expected(found, count) if count and self._settings.expect else found
+
+    def _as_expected(self, found: Assessment, count: int) -> Assessment:
+        """On a host with several models, a job claims among those that it expects. A claim that it has comes first."""
+        own, suitable = self.own(found.ownership.context), suitable_gpus(self._session, found)
+        has_enough = own and len(own.gpus) >= count
+        return found if has_enough or len(suitable) < count else claimed.among(found, suitable)
 
     def glance(self, context: Context) -> None:
         """Reads the claims without a new scan. It leaves out any that may have ended."""

@@ -78,10 +78,18 @@ class Wait:
         state.waited_out = {gpu for gpu, end in draining.items() if now >= end}
         draining = {gpu: end for gpu, end in draining.items() if now < end}
         awaited = {gpu: max(busy.get(gpu, 0), draining.get(gpu, 0)) for gpu in {**busy, **draining}}
-        self.may_help = len(assessment.fit) < assessment.needed <= len(assessment.fit) + len(awaited)
+        could_be_enough = len(assessment.fit) < assessment.needed <= len(assessment.fit) + len(awaited)
+        self.may_help = could_be_enough and not self._fails_an_expectation(assessment)
         if not assessment.enough and (self.may_help or not state.command.gates):
             return awaited
         return self._beyond_the_verdict(assessment, draining, now)
+
+    def _fails_an_expectation(self, assessment: Assessment) -> bool:
+        if not self._settings.expect:
+            return False
+        from ci_gpu.pipeline.expectations import must_fail
+
+        return must_fail(self._session, assessment)
 
     def _beyond_the_verdict(self, assessment: Assessment, draining: dict[str, float], now: float) -> dict[str, float]:
         """The verdict is settled. But a reaction must not come for memory that is only on its way back."""

@@ -12,7 +12,19 @@ from ci_gpu.config.settings import Settings
 from ci_gpu.model.claim import NO_RUN, Claim, Tenant
 from ci_gpu.pipeline.claims import Claims
 from ci_gpu.state import shared
-from tests.claims.support import AT_ONCE, CUDA, SHARED, begin_claim, claim, denied, files, report, shown
+from tests.claims.support import (
+    AT_ONCE,
+    CUDA,
+    SHARED,
+    begin_claim,
+    claim,
+    denied,
+    files,
+    granted,
+    queue_up,
+    report,
+    shown,
+)
 from tests.sim import CHECKOUT, ROOT, until
 from tests.sim.cuda import HANG, Cuda, why_no_cuda
 
@@ -103,3 +115,54 @@ def test_expect_counts_the_selected_gpus_whatever_is_claimed(node, new_job):
     claim(new_job(), 1, "--expect gpus=3")
     claim(new_job(), 2)
     assert begin_claim(new_job({CUDA: "0,1"}), 0, "--expect 'gpus=2, driver>=570, model=A100'").wait().code == 0
+
+
+@pytest.fixture
+def mixed(node):
+    """GPUs 0 to 2 are A100s, and 3 and 4 are H100s."""
+    gpus = node.nvidia(5)
+    for gpu in gpus[3:]:
+        gpu.answer("DeviceGetName", "NVIDIA H100 80GB HBM3")
+    return gpus
+
+
+def test_a_claim_takes_the_expected_model_and_waits_for_it(node, mixed, new_job):
+    first = new_job()
+    assert claim(first, 2, "--expect model=H100") == "3,4"
+    waiter = queue_up(new_job(), 1, "--expect model=H100")
+    assert claim(new_job(), 3, f"--expect model=A100 {AT_ONCE}") == "0,1,2"
+    first.exit()
+    assert granted(waiter) in ("3", "4")
+
+
+def test_a_job_that_asks_for_more_gets_the_expected_model(node, mixed, new_job):
+    job = new_job()
+    claim(job, 1, "--expect model=A100")
+    assert claim(job, 2, "--expect model=H100") == "3,4"
+    assert shown(node) == ["3,4"]
+
+
+def test_a_claim_that_timed_out_blames_no_expectation(node, mixed, new_job):
+    claim(new_job(), 2, "--expect model=H100")
+    assert "The job expects" not in denied(new_job(), 1, f"--expect model=H100 {AT_ONCE}")
+
+
+@pytest.mark.parametrize("expectation", ["model=h100", "driver>=999", "gpus=8"])
+def test_a_claim_that_cannot_meet_an_expectation_neither_queues_nor_gives_anything_up(
+    node, mixed, new_job, expectation
+):
+    job = new_job()
+    ours = claim(job, 1)
+    assert f"The job expects {expectation}" in denied(job, 3, f"--expect '{expectation}'")
+    theirs = claim(new_job(), 4)
+    assert f"The job expects {expectation}" in denied(new_job(), 3, f"--expect '{expectation}'")
+    assert shown(node) == [ours, theirs]
+
+
+def test_under_warn_only_a_claim_waits_although_an_expectation_is_unmet(node, mixed, new_job):
+    first = new_job()
+    claim(first, 5)
+    waiter = queue_up(new_job(), 1, "--expect 'driver>=999' --warn-only")
+    assert shown(node) == ["0,1,2,3,4", 1]
+    first.exit()
+    assert waiter.wait().code == 0

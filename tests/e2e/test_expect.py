@@ -60,3 +60,10 @@ def test_unfit_exit_changes_nothing_but_the_status_of_a_failure(gpu, runner):
     assert [job.tool(f"{words} --unfit-exit 75").code for words in ("status", "preflight --warn-only")] == [0, 0]
     program = "import ci_gpu; exit(ci_gpu.preflight(unfit_exit=75, expect=['gpus=1', 'driver>1']).exit_status)"
     assert job.step(shlex.join([sys.executable, "-c", program]), env={"PYTHONPATH": str(CHECKOUT)}).code == 75
+
+
+def test_a_job_does_not_wait_for_a_busy_gpu_that_it_would_then_refuse(node, gpu, runner):
+    node.runner("runner-b").job().start("python3 train.py").use(gpu)
+    step = runner.job().tool("run --wait-busy 1h --expect 'driver>=999'")
+    assert step.code == 1
+    assert f"the driver is {VERSION}" in alerts(step)

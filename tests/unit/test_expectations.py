@@ -16,7 +16,9 @@ DISK = Disk("/work", free=2 << 40, total=8 << 40)
 
 def holds(text, *gpus, disk=DISK):
     statuses = [SimpleNamespace(gpu=gpu) for gpu in gpus]
-    assessment = SimpleNamespace(selected=statuses, fit=statuses, enough=True, inventory=Inventory(gpus))
+    assessment = SimpleNamespace(
+        selected=statuses, statuses=statuses, fit=statuses, enough=True, inventory=Inventory(gpus)
+    )
     return all(compare(each, assessment, disk).is_met for each in parse(text))
 
 
