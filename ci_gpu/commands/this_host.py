@@ -43,15 +43,17 @@ def check(
     has_reaction = may_react or settings.has_remedy or settings.fails_only_on_lasting_fault
     settings = settings.replacing(keeps_state=True, has_reaction=command.quarantines and has_reaction)
     publish.import_formats(settings, environ)  # while the driver is being asked
-    with closing(ThisHost(settings, prefetch)) as node, closing(Progress()) as progress:
-        state = stages.run(command, settings, jobs_environ, node, progress)
     export = partial(publish.export_mask, environ if exports_to_job else {}, settings.env_file)
-    verdict = verdict_on(state, settings, jobs_environ, export)
-    if state.claims and verdict.status is Status.FAILED:
-        state.claims.undo()
-    report = compose(state, verdict, settings, os.uname().nodename)
-    if command.ends_leftovers and not settings.no_history:
-        record.record(state, report, environ)
+    with closing(ThisHost(settings, prefetch)) as node:
+        with closing(Progress()) as progress:
+            state = stages.run(command, settings, jobs_environ, node, progress)
+        node.stop()
+        verdict = verdict_on(state, settings, jobs_environ, export)
+        if state.claims and verdict.status is Status.FAILED:
+            state.claims.undo()
+        report = compose(state, verdict, settings, os.uname().nodename)
+        if command.ends_leftovers and not settings.no_history:
+            record.record(state, report, environ)
     if may_react and (command.quarantines or command.restores) and state.finished and state.final:
         from ci_gpu.runner.reactions import Reactions
 

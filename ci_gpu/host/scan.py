@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
 
 from ci_gpu.config.patterns import matcher
 from ci_gpu.host import proc
@@ -21,6 +22,8 @@ NAME_TIMEOUT = 0.5  # for a user directory such as LDAP
 SAMPLES = 8  # so many of each kin have their cgroup read
 
 Kin = tuple[int, int, str]
+# A server's workers have the same parent, session and name, so the cgroups of a few stand for all.
+_kin: Callable[[Process], Kin] = attrgetter("ppid", "session", "name")
 
 
 class Scanner:
@@ -208,11 +211,6 @@ class Scanner:
         return ProcessTable(
             self._found.values(), self._me, self._taken, visibility(), Extras(threads, boot_time=boot_time())
         )
-
-
-def _kin(process: Process) -> Kin:
-    """A server's workers have the same parent, session and name, so the cgroups of a few stand for all."""
-    return process.ppid, process.session, process.name
 
 
 def _may_need_a_verdict(process: Process) -> bool:

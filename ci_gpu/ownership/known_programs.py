@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 
 from ci_gpu.model.process import Process
 
@@ -49,7 +50,12 @@ def is_launcher(process: Process) -> bool:
 
 def is_framework_process(process: Process) -> bool:
     """Whether it is judged even when it holds no GPU: it may hold a port, or be about to take a GPU."""
-    return is_worker(process) or is_launcher(process)
+    return is_worker(process) or is_launcher(process) if process.argv else _is_framework_name(process.name)
+
+
+@lru_cache(1024)
+def _is_framework_name(name: str) -> bool:
+    return is_framework_process(Process(0, 0, 0, name, argv=(name,)))
 
 
 def in_su_session(process: Process) -> bool:

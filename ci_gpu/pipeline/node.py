@@ -144,6 +144,10 @@ class ThisHost:
         self.close()
         self._driver_query = new_driver_query(self._settings)
 
+    def stop(self) -> None:
+        """Lets the driver's worker process exit while the report is made. `close` must still follow."""
+        self._driver_query.stop()
+
     def close(self) -> None:
         self._driver_query.close()
         for attempt in self._attempts:

@@ -132,14 +132,19 @@ class Worker(Channel):
         self.pid = 0
         return os.waitstatus_to_exitcode(ended[1])
 
-    def close(self) -> None:
-        """Kills the worker process, and waits only briefly, because it may be stuck in the driver."""
+    def kill(self) -> None:
+        """Kills the worker process, and does not wait. `close` must still follow."""
         if self._is_open:
             self._is_open = False
             os.close(self._outgoing)
             os.close(self._incoming)
         if self.pid:
             os.kill(self.pid, signal.SIGKILL)  # we have not reaped it, so its PID is still its own
+
+    def close(self) -> None:
+        """Kills the worker process, and waits only briefly, because it may be stuck in the driver."""
+        self.kill()
+        if self.pid:
             self.wait(REAP_TIMEOUT)  # a container's PID 1 might never reap it
             self.pid = 0
 

@@ -72,6 +72,10 @@ class DriverQuery:
                 return None
         return self._known
 
+    def stop(self) -> None:
+        if self._worker:
+            self._worker.kill()
+
     def close(self) -> None:
         if self._worker:
             self._worker.close()

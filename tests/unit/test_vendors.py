@@ -55,3 +55,27 @@ def test_a_bystander_is_left_out_unless_all_are_bystanders(monkeypatch, nvidia_f
     }
     gpus = combine(found, {NVIDIA: [], AMD: []}).gpus
     assert [(gpu.number, gpu.vendor) for gpu in gpus] == list(enumerate(expected))
+
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        "from ctypes.util import find_library\ndef libc(): return find_library('c')",
+        "import ctypes.util\ndef libc(): return ctypes.util.find_library('c')",
+        "from ctypes.util import find_library\nfound = find_library('c')\ndef libc(): return found",
+        "from ctypes.util import find_library, os\ndef libc(): return find_library('c')",
+    ],
+    ids=["calls it later", "imports the module", "calls it at once", "takes another name"],
+)
+def test_a_release_of_pynvml_that_uses_ctypes_util_still_works(tmp_path, release):
+    (tmp_path / "pynvml.py").write_text(release)
+    code = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from ci_gpu.vendors.nvidia.binding import import_pynvml
+import_pynvml()
+assert "ctypes.util" not in sys.modules
+import pynvml
+assert pynvml.libc().startswith("libc.so")
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], cwd=CHECKOUT, check=True)

@@ -22,7 +22,7 @@ JETSON_FILE = "/dev/nvmap"
 
 
 class Nvidia(Vendor):
-    """Importing pynvml takes 15 ms, so only the worker process does it, and only on a host with this driver."""
+    """Importing pynvml is slow, so only the worker process does it, and only on a host with this driver."""
 
     name, pci_id = NVIDIA, "0x10de"
     control_files = ("/dev/nvidiactl", UVM_FILE, WSL_FILE)
@@ -40,6 +40,9 @@ class Nvidia(Vendor):
     def read(self, on_bus: list[str], sketch: Inventory | None, skip: Collection[str]) -> Inventory:
         if sketch is None:
             return Inventory()
+        from ci_gpu.vendors.nvidia.binding import import_pynvml
+
+        import_pynvml()
         from ci_gpu.vendors.nvidia.inventory import read
 
         return read(sketch.gpus, skip)
