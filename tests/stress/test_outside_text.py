@@ -34,7 +34,7 @@ entries = st.tuples(
     st.sampled_from(["=", " == ", "!=", ">=", "<", "≤"]),
     made_of("570", ".86", ".x", "8", "H100", "|", "GiB", "%", "e9", "'", most=3),
 ).map("".join)
-FRAME = {"name": "secret", "filename": "/work/secret/a.py", "short_filename": "secret/a.py", "line": 7}
+FRAME = {"name": "secret", "filename": "/srv/secret/a.py", "short_filename": "secret/a.py", "line": 7}
 
 
 @seeded
