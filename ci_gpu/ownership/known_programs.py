@@ -50,7 +50,9 @@ def is_launcher(process: Process) -> bool:
 
 def is_framework_process(process: Process) -> bool:
     """Whether it is judged even when it holds no GPU: it may hold a port, or be about to take a GPU."""
-    return is_worker(process) or is_launcher(process) if process.argv else _is_framework_name(process.name)
+    if not process.argv:  # a quick scan has only the names of bystanders, and many share one
+        return _is_framework_name(process.name)
+    return is_worker(process) or is_launcher(process)
 
 
 @lru_cache(1024)

@@ -12,7 +12,10 @@ UNUSED = "ctypes.util"
 
 
 def import_pynvml() -> None:
-    """A release that does use that module gets it when it calls it, or else from the next, ordinary import."""
+    """Imports it with a placeholder for that module, whose `find_library` loads the real one if it is ever called.
+
+    If a later pynvml needs more than the placeholder, this import fails, and the caller's ordinary one succeeds.
+    """
     if UNUSED in sys.modules or "pynvml" in sys.modules:
         return
     placeholder = sys.modules[UNUSED] = vars(ctypes)["util"] = ModuleType(UNUSED)
